@@ -1,0 +1,1 @@
+"""Domains as datasets.Dataset objects, and the batches made from them."""

@@ -1,0 +1,1 @@
+"""Backbones, classifiers, cached features and exports."""

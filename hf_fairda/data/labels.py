@@ -1,0 +1,123 @@
+"""Classes are matched across domains by name, never by id."""
+
+import re
+import unicodedata
+import warnings
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pyarrow as pa
+from datasets import ClassLabel, Dataset
+
+from hf_fairda.data.storage import read_column, with_labels, without_labels
+from hf_fairda.errors import FairDAError
+
+UNLABELLED = -1
+_SEPARATORS = re.compile(r"[\s_\-\u2010-\u2015\u200b\ufeff]+")
+_WHOLE_NUMBER = re.compile(r"(-?\d+)\.0+")
+
+
+def class_key(name: str) -> str:
+    """What is left of a name without its case, spaces, hyphens, underscores and Unicode form."""
+    folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", name).casefold())
+    return _SEPARATORS.sub("", folded) or folded
+
+
+def class_name(value: object) -> str | None:
+    """The class that a cell names, or None for an empty cell or -1."""
+    text = "" if value is None or value != value else str(value).strip()
+    if whole := _WHOLE_NUMBER.fullmatch(text):
+        text = whole[1]
+    return None if text in ("", str(UNLABELLED)) else text
+
+
+def ids_by_key(names: Iterable[str]) -> dict[str, int]:
+    """Each name's position, by `class_key`. Names that share a key cannot be matched across domains."""
+    names = list(names)
+    ids: dict[str, int] = {}
+    for position, name in enumerate(names):
+        first = ids.setdefault(class_key(name), position)
+        if first != position:
+            raise FairDAError(
+                f"The classes '{names[first]}' and '{name}' differ only in case, spaces, hyphens or underscores. "
+                "Merge them or rename one."
+            )
+    return ids
+
+
+def row_classes(dataset: Dataset, column: str = "label") -> list[str | None]:
+    """Each row's class name, from a column of ClassLabel ids, strings or numbers."""
+    feature, values = dataset.features[column], read_column(dataset, column)
+    if pa.types.is_nested(values.type):
+        raise FairDAError(f"The column '{column}' holds several values a row. Give each image one class.")
+    cells = values.to_pylist()
+    if isinstance(feature, ClassLabel):
+        names: dict[object, str | None] = dict(enumerate(feature.names))
+    else:
+        names = {cell: class_name(cell) for cell in set(cells)}
+    return [names.get(cell) for cell in cells]
+
+
+def present_classes(classes: Iterable[str | None]) -> list[str]:
+    return sorted(name for name in set(classes) if name is not None)
+
+
+def label_ids(dataset: Dataset) -> np.ndarray:
+    """The `label` column as int64, with -1 for an unlabelled row. Strings are numbered in sorted order."""
+    _require_labels(dataset)
+    values = read_column(dataset, "label")
+    if pa.types.is_integer(values.type):
+        return values.cast(pa.int64()).fill_null(UNLABELLED).to_numpy().copy()
+    classes = row_classes(dataset)
+    return _ids_in(present_classes(classes), classes)
+
+
+def align_labels(dataset: Dataset, names: Sequence[str]) -> Dataset:
+    """Renumber `label` to follow `names`. Other classes become -1; with none in common the column is dropped."""
+    _require_labels(dataset)
+    feature = dataset.features["label"]
+    if isinstance(feature, ClassLabel) and feature.names == list(names):
+        return dataset
+    aligned, problems = label_rows(dataset, row_classes(dataset), names)
+    for problem in problems:
+        warnings.warn(problem, stacklevel=2)
+    return aligned
+
+
+def label_rows(
+    dataset: Dataset, classes: Sequence[str | None], names: Sequence[str] | None
+) -> tuple[Dataset, list[str]]:
+    """Label each row by its class name, following `names` or else sorted order. Also says what did not match."""
+    present = present_classes(classes)
+    names = present if names is None else names
+    ids, known = _ids_in(names, classes), ids_by_key(names)
+    unknown = [name for name in present if class_key(name) not in known]
+    if len(unknown) == len(present):
+        problem = f"None of the labels ({listed(unknown)}) is a known class ({listed(names)}), so nothing is scored."
+        return without_labels(dataset), [problem] if unknown else []
+    ids_by_key(present)
+    labelled = with_labels(dataset, ids, names)
+    if not unknown:
+        return labelled, []
+    count = int((ids == UNLABELLED).sum()) - classes.count(None)
+    return labelled, [f"Classes that the source lacks are not scored: {listed(unknown, 20)} ({images(count)})."]
+
+
+def listed(names: Sequence[str], limit: int = 5) -> str:
+    more = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + more
+
+
+def images(count: int) -> str:
+    return f"{count:,} image{'' if count == 1 else 's'}"
+
+
+def _ids_in(names: Sequence[str], classes: Sequence[str | None]) -> np.ndarray:
+    known = ids_by_key(names)
+    ids = {name: UNLABELLED if name is None else known.get(class_key(name), UNLABELLED) for name in set(classes)}
+    return np.fromiter(map(ids.__getitem__, classes), np.int64, len(classes))
+
+
+def _require_labels(dataset: Dataset) -> None:
+    if "label" not in dataset.column_names:
+        raise FairDAError(f"The dataset has no 'label' column, only: {listed(dataset.column_names)}.")

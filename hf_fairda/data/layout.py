@@ -1,0 +1,78 @@
+"""Tell which level of a tree of folders, on disk or in an archive, holds the classes."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from datasets import Dataset
+
+from hf_fairda.data.labels import class_key, listed
+from hf_fairda.data.listing import Listing
+from hf_fairda.errors import FairDAError
+
+Folder = tuple[str, ...]
+SPLIT_NAMES = {"train", "training", "test", "testing", "val", "valid", "validation", "eval", "dev"}
+_SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN"}
+
+
+def is_clutter(name: str) -> bool:
+    return name.startswith(".") or name in _SYSTEM_FOLDERS
+
+
+def list_by_folder(images: Dataset, folders: Sequence[Folder], root: str, labels: Sequence[str] | None) -> Listing:
+    """Name each image's class from its folders below `root`."""
+    distinct = set(folders)
+    top = _first_branching_level(distinct)
+    names = sorted(_names_at(distinct, top))
+    if labels is None:
+        _refuse_groups_above_classes(distinct, top, root)
+        level = top if len(names) > 1 else None
+    else:
+        level = _level_of_known_classes(distinct, top, {class_key(label) for label in labels})
+    if level is None:
+        problem = f"The folders ({listed(names)}) are not the source's classes, so the images count as unlabelled."
+        return Listing(images, [None] * len(folders), [problem] if len(names) > 1 else [])
+    return Listing(images, [folder[level] if len(folder) > level else None for folder in folders])
+
+
+def _names_at(folders: set[Folder], level: int) -> set[str]:
+    return {folder[level] for folder in folders if len(folder) > level}
+
+
+def _first_branching_level(folders: set[Folder]) -> int:
+    """Skip wrappers, such as an archive's top folder or Office-31's `images`."""
+    level = 0
+    while len(_names_at(folders, level)) == 1 and _names_at(folders, level + 1):
+        level += 1
+    return level
+
+
+def _level_of_known_classes(folders: set[Folder], top: int, known: set[str]) -> int | None:
+    """The level with the most known classes, unless the match looks like chance, as with a month named `10`."""
+    best, most = None, 0
+    for level in sorted(range(max(map(len, folders))), key=lambda level: level != top):
+        keys = {class_key(name) for name in _names_at(folders, level)}
+        matched = len(keys & known)
+        if all(key.isdigit() for key in keys & known):
+            convincing = 2 * matched > len(keys)
+        else:
+            convincing = 2 * matched >= len(keys) or matched >= 2
+        if convincing and matched > most and (level == top or matched >= 2 or len(keys) == 1):
+            best, most = level, matched
+    return best
+
+
+def _refuse_groups_above_classes(folders: set[Folder], level: int, root: str) -> None:
+    """Splits or domains above the classes would otherwise be learnt as the classes."""
+    groups = sorted(_names_at(folders, level))
+    pairs = {(folder[level], class_key(folder[level + 1])) for folder in folders if len(folder) > level + 1}
+    parents = {group for group, _ in pairs}
+    repeated = [key for key, count in Counter(key for _, key in pairs).items() if count > 1 and key not in SPLIT_NAMES]
+    are_splits = bool(parents) and all(class_key(group) in SPLIT_NAMES for group in groups)
+    if are_splits or len(repeated) > 1:
+        wrappers = next(folder[:level] for folder in folders if len(folder) > level)
+        example = min(parents, key=lambda group: (not class_key(group).startswith("train"), group))
+        raise FairDAError(
+            f"The folders in {root} ({listed(groups)}) look like splits or domains, with the classes one level "
+            f"down. Pass one of them, such as {'/'.join((root, *wrappers, example))}. "
+            "If they are the classes, list the images in a CSV with the columns path and label."
+        )

@@ -1,0 +1,64 @@
+"""Find the images that cannot be decoded before a run starts, and remember those that can."""
+
+from contextlib import suppress
+
+import PIL
+from datasets import Dataset
+from tqdm import tqdm
+from xxhash import xxh3_128_hexdigest
+
+from hf_fairda.data.decoding import decode
+from hf_fairda.data.images import ImageRows
+from hf_fairda.data.storage import take_rows
+from hf_fairda.files import FORMAT_VERSION, cache_dir
+
+
+class ReadabilityCheck:
+    """Decodes each image whose bytes it has not seen decode before.
+
+    Its memory is a file of digests, one a line. Damage or interleaved writes can lose a line, which costs
+    one decode, but cannot make up the digest of a broken image.
+    """
+
+    def __init__(self) -> None:
+        self._file = cache_dir() / f"readable-{FORMAT_VERSION}-pillow-{PIL.__version__}.txt"
+        self._readable: set[str] = set()
+        with suppress(OSError):
+            self._readable.update(self._file.read_text("ascii", errors="replace").split())
+
+    def split(self, dataset: Dataset) -> tuple[Dataset, dict[str, str], list[str]]:
+        """The readable rows, their digests by path, and the paths of the other rows."""
+        rows = ImageRows(dataset)
+        digests: list[str | None] = []
+        with tqdm(total=len(rows), desc="Checking images", unit="image", delay=2, leave=False, disable=None) as bar:
+            for chunk in rows.map_chunks(lambda chunk: [self._digest_if_readable(rows, i) for i in chunk]):
+                self._remember({digest for digest in chunk if digest} - self._readable)
+                digests += chunk
+                bar.update(len(chunk))
+        kept = [i for i, digest in enumerate(digests) if digest]
+        return (
+            dataset if len(kept) == len(rows) else take_rows(dataset, kept),
+            {path: digest for path, digest in zip(rows.paths, digests, strict=True) if digest},
+            [path for path, digest in zip(rows.paths, digests, strict=True) if not digest],
+        )
+
+    def _digest_if_readable(self, rows: ImageRows, i: int) -> str | None:
+        try:
+            content = rows.read(i)
+            digest = xxh3_128_hexdigest(content)
+            if digest not in self._readable:
+                decode(content, min_side=1)
+        except MemoryError:
+            raise
+        except Exception:
+            return None
+        return digest
+
+    def _remember(self, digests: set[str]) -> None:
+        if not digests:
+            return
+        self._readable |= digests
+        with suppress(OSError):  # A full or read-only disk only makes the next check slower.
+            self._file.parent.mkdir(parents=True, exist_ok=True)
+            with self._file.open("a", encoding="ascii") as file:
+                file.write("".join(f"\n{digest}" for digest in digests))

@@ -1,0 +1,80 @@
+"""Read and replace columns of a Dataset without decoding or copying its images."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+from datasets import ClassLabel, Dataset, DatasetInfo, Features, Image
+from datasets.fingerprint import Hasher
+from datasets.table import InMemoryTable, concat_tables
+
+from hf_fairda.errors import FairDAError
+
+
+def stored_rows(dataset: Dataset) -> np.ndarray:
+    """Where each row lies in `dataset.data`, which `select` and `shuffle` leave as it was."""
+    if dataset._indices is None:
+        return np.arange(len(dataset))
+    return dataset._indices.column(0).to_numpy().astype(np.int64)
+
+
+def read_column(dataset: Dataset, name: str) -> pa.ChunkedArray:
+    """A column in row order, whatever format or transform the dataset has."""
+    return dataset.data.column(name).take(stored_rows(dataset))
+
+
+def take_rows(dataset: Dataset, rows: np.ndarray | Sequence[int]) -> Dataset:
+    """`select`, but rows always keep their stored position, which names the images that have no file."""
+    indices = stored_rows(dataset)[np.asarray(rows, dtype=np.int64)]
+    taken = Dataset(
+        dataset.data,
+        info=dataset.info,
+        split=dataset.split,
+        indices_table=InMemoryTable.from_arrays([pa.array(indices, pa.uint64())], names=["indices"]),
+        fingerprint=Hasher.hash((dataset._fingerprint, indices.tobytes())),
+    )
+    return _formatted_like(dataset, taken)
+
+
+def with_labels(dataset: Dataset, ids: np.ndarray, names: Sequence[str]) -> Dataset:
+    """Add or replace the `label` column. `add_column` would copy every image of a selection."""
+    stored = np.full(dataset.data.num_rows, -1, dtype=np.int64)
+    stored[stored_rows(dataset)] = ids
+    rest = dataset.data.drop(["label"]) if "label" in dataset.column_names else dataset.data
+    table = InMemoryTable.from_pydict({"label": stored})
+    info = dataset.info.copy()
+    info.features = Features({name: dataset.features[name] for name in rest.column_names})
+    info.features["label"] = ClassLabel(names=list(names))
+    labelled = Dataset(
+        concat_tables([rest, table], axis=1) if rest.column_names else table,
+        info=info,
+        split=dataset.split,
+        indices_table=dataset._indices,
+        fingerprint=Hasher.hash((dataset._fingerprint, stored.tobytes(), list(names))),
+    )
+    return _formatted_like(dataset, labelled)
+
+
+def without_labels(dataset: Dataset) -> Dataset:
+    return dataset.remove_columns("label") if "label" in dataset.column_names else dataset
+
+
+def from_files(paths: Sequence[str]) -> Dataset:
+    try:
+        names = pa.array(paths, pa.string())
+    except UnicodeEncodeError as error:
+        raise FairDAError(f"The file name {error.object!r} is not valid UTF-8. Rename the file.") from error
+    images = pa.StructArray.from_arrays([pa.nulls(len(paths), pa.binary()), names], ["bytes", "path"])
+    return Dataset(
+        InMemoryTable.from_arrays([images], names=["image"]),
+        info=DatasetInfo(features=Features({"image": Image()})),
+        fingerprint=Hasher.hash("\0".join(paths)),
+    )
+
+
+def _formatted_like(original: Dataset, dataset: Dataset) -> Dataset:
+    settings = original.format
+    if settings["type"] is not None:
+        columns = None if settings["columns"] == original.column_names else settings["columns"]
+        dataset.set_format(settings["type"], columns, settings["output_all_columns"], **settings["format_kwargs"])
+    return dataset

@@ -1,0 +1,1 @@
+"""The worst-N metric. This folder is what `evaluate.load` reads and what is published as a Space."""

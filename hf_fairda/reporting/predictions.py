@@ -2,15 +2,24 @@
 
 import csv
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from datasets import Dataset
+
+from hf_fairda.data.images import ImageRows
+from hf_fairda.data.labels import UNLABELLED, class_key, class_name, listed, row_classes
+from hf_fairda.errors import FairDAError
 from hf_fairda.files import staged
+from hf_fairda.reporting.path_matching import match_paths
+from hf_fairda.reporting.prediction_table import read_columns
+from hf_fairda.reporting.results import counted
 
 # What a spreadsheet would run as a formula; a plain negative number is harmless. Quotes in front are matched too, so
 # that removing one on reading always gives the original back.
 _FORMULA = re.compile(r"'*(?!-\d+(\.\d+)?\Z)(\s*[=+\-@]|[\t\r\n])")
+_NUMBER = re.compile(r"-?\d+([.,]\d*)?([eE][-+]?\d+)?")
 
 
 class PredictionRow(NamedTuple):
@@ -32,5 +41,103 @@ def write_predictions(path: str | Path, rows: Iterable[PredictionRow], labelled:
             writer.writerow(cells[: len(columns)])
 
 
+def read_predictions(path: str | Path) -> list[PredictionRow]:
+    """The rows of a CSV or TSV from any tool. A missing path or prediction is "", a missing label None."""
+    columns = read_columns(Path(path))
+    blank = [""] * len(columns["prediction"])
+    return [
+        PredictionRow(_original(image), _original(prediction), _number(confidence), _original(label) or None)
+        for image, prediction, confidence, label in zip(
+            *(columns.get(column, blank) for column in PredictionRow._fields), strict=True
+        )
+    ]
+
+
+def score_predictions_file(
+    path: str | Path, worst_n: Sequence[int] | None = None, data: Dataset | None = None
+) -> dict[str, Any]:
+    """`score_predictions` for a file, plus `notes`. The labels come from `data`, by path, or else from the file."""
+    from hf_fairda.reporting.scores import score_predictions  # It imports evaluate, which takes seconds.
+
+    rows = read_predictions(path)
+    notes: list[str] = []
+    if data is None:
+        predictions, labels = _class_names(row.prediction for row in rows), _class_names(row.label for row in rows)
+        if not any(labels):
+            raise FairDAError(f"{path} has no labels. Add a column 'label', or give the labelled images with --data.")
+        if repeats := sum(bool(row.path) for row in rows) - len({row.path for row in rows if row.path}):
+            notes.append(f"Rows that repeat an earlier path, and are counted again: {repeats:,}.")
+    else:
+        predictions, labels = _join_by_path(path, rows, data, notes)
+
+    spellings = {class_key(name): name for name in reversed(dict.fromkeys(labels)) if name}
+    unknown = sorted(name for name in set(predictions) if name and class_key(name) not in spellings)
+    _refuse_other_units(path, set(filter(None, predictions)), unknown, sorted(spellings.values()))
+    if unknown:
+        notes.append(f"Predictions that are no class among the labels count as wrong: {listed(unknown)}.")
+    if empty := sum(bool(label) and not prediction for prediction, label in zip(predictions, labels, strict=True)):
+        notes.append(f"Counted as wrong for want of a prediction: {counted(empty, 'row')}.")
+    if unlabelled := labels.count(None):
+        notes.append(f"Not scored for want of a label: {counted(unlabelled, 'row')}.")
+
+    names = sorted(spellings.values()) + unknown
+    id_of_key = {class_key(name): position for position, name in enumerate(names)}
+    ids = {name: id_of_key[class_key(name)] if name else UNLABELLED for name in {*predictions, *labels}}
+    scores = score_predictions([ids[name] for name in predictions], [ids[name] for name in labels], names, worst_n)
+    return {**scores, "notes": notes}
+
+
+def _join_by_path(
+    file: str | Path, rows: Sequence[PredictionRow], data: Dataset, notes: list[str]
+) -> tuple[list[str | None], list[str | None]]:
+    """The prediction and the label of every image in `data`."""
+    if not any(row.path for row in rows):
+        raise FairDAError(f"{file} has no column 'path' to match with the images. Add one, or leave out --data.")
+    labels = row_classes(data) if "label" in data.column_names else []
+    if not any(labels):
+        raise FairDAError("The images given with --data have no labels. Give class folders or a labelled list.")
+    images = ImageRows(data).paths
+    matches = match_paths([row.path for row in rows], images)
+    if missing := [image for image, label, found in zip(images, labels, matches, strict=True) if label and not found]:
+        raise FairDAError(
+            f"{file} has no row for {counted(len(missing), 'labelled image')}, such as {missing[0]}. "
+            "Add the rows (an empty prediction counts as wrong), or give only the images that were predicted."
+        )
+    predicted = _class_names(row.prediction for row in rows)
+    for image, found in zip(images, matches, strict=True):
+        if len(found) > 1 and len({class_key(predicted[position] or "") for position in found}) > 1:
+            raise FairDAError(f"{file} has different predictions for {image}. Keep one row for each image.")
+    if others := len(rows) - len({position for found in matches for position in found}):
+        notes.append(f"Not scored, since they are for other images than those given: {counted(others, 'row')}.")
+    return [predicted[found[0]] if found else None for found in matches], labels
+
+
+def _refuse_other_units(file: str | Path, predicted: set[str], unknown: list[str], classes: list[str]) -> None:
+    """Ids against names, or probabilities against either, would score as a model that is always wrong."""
+    numbers = [name for name in unknown if _NUMBER.fullmatch(name)]
+    if fractions := [number for number in numbers if not number.lstrip("-").isdigit()]:
+        raise FairDAError(f"{file} has predictions such as {fractions[0]}. Give each image's class, not a score.")
+    numbered_classes = all(map(_NUMBER.fullmatch, classes))
+    if unknown and len(unknown) == len(predicted) and len(numbers) == (0 if numbered_classes else len(unknown)):
+        raise FairDAError(
+            f"The predictions in {file} ({listed(unknown)}) are not written like the labels ({listed(classes)}). "
+            "Use class names for both, or ids for both."
+        )
+
+
+def _class_names(cells: Iterable[str | None]) -> list[str | None]:
+    cells = list(cells)
+    names = {cell: class_name(cell) for cell in set(cells)}
+    return [names[cell] for cell in cells]
+
+
 def _as_text(cell: str) -> str:
     return f"'{cell}" if _FORMULA.match(cell) else cell
+
+
+def _original(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+
+
+def _number(cell: str) -> float | None:
+    return float(cell.replace(",", ".")) if _NUMBER.fullmatch(cell) else None

@@ -72,7 +72,9 @@ def prepare_domains(
         if role != "evaluation" or eval_domain
         for note in checked.notes
     ]
-    notes += _absent_classes(roles["evaluation"].dataset, class_names)
+    if not eval_domain and roles["target"].unreadable:
+        notes.append("Evaluation: The target's unreadable images are in neither the predictions nor the scores.")
+    notes += _unscored(roles["evaluation"].dataset, class_names)
 
     source_rows, target_rows = roles["source"].dataset, roles["target"].dataset
     if imbalance_ratio is not None:
@@ -128,7 +130,7 @@ def _labelled_only(source: _Checked, name: str) -> _Checked:
     return source
 
 
-def _absent_classes(evaluation: Dataset, class_names: list[str]) -> list[str]:
+def _unscored(evaluation: Dataset, class_names: list[str]) -> list[str]:
     if "label" not in evaluation.column_names:
         return []
     ids = label_ids(evaluation)

@@ -24,11 +24,15 @@ def class_key(name: str) -> str:
 
 
 def class_name(value: object) -> str | None:
-    """The class that a cell names, or None for an empty cell or -1."""
+    """The class that a cell names, or None for an empty cell, -1 or -100."""
     text = "" if value is None or value != value else str(value).strip()
     if whole := _WHOLE_NUMBER.fullmatch(text):
         text = whole[1]
-    return None if text in ("", str(UNLABELLED)) else text
+    return None if text in ("", "-1", "-100") else text
+
+
+def are_ids(classes: Iterable[str | None]) -> bool:
+    return all(name.isdecimal() for name in set(classes) if name)
 
 
 def ids_by_key(names: Iterable[str]) -> dict[str, int]:

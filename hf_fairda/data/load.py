@@ -1,29 +1,48 @@
 """From a spec, such as a folder, a list or `office31:amazon`, to a datasets.Dataset."""
 
 import os
+import re
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
+from difflib import get_close_matches
+from pathlib import Path, PureWindowsPath
 
-from datasets import Dataset
+from datasets import Dataset, DatasetDict, load_from_disk
 
+from hf_fairda.data.archives import ARCHIVE_SUFFIXES, is_archive, read_archive
+from hf_fairda.data.benchmark_files import BenchmarkDomain
 from hf_fairda.data.benchmarks import parse_benchmark_spec
+from hf_fairda.data.decoding import IMAGE_SUFFIXES, is_image_name
 from hf_fairda.data.folders import read_folder
+from hf_fairda.data.hub import download, pick_split, read_dataset
 from hf_fairda.data.labels import label_rows
 from hf_fairda.data.listing import Listing
+from hf_fairda.data.lists import read_list
+from hf_fairda.data.storage import from_files
+from hf_fairda.errors import FairDAError, unknown_name
 
 Spec = str | os.PathLike[str] | Dataset
 DataRoot = str | os.PathLike[str] | None
+Reader = Callable[[Sequence[str] | None, str], Listing]
+
+SPLITS = ("train", "test")
+_BENCHMARK_SPEC = re.compile(r"\w[\w -]+:[^/\\]*")
+_HUB_SPEC = re.compile(r"(?P<id>[A-Za-z0-9][\w.-]*/\w[\w.-]*)(:(?P<split>\w+))?", re.ASCII)
+_FILE_SUFFIXES = (".txt", ".csv", ".tsv", ".list", *ARCHIVE_SUFFIXES, *IMAGE_SUFFIXES)
 
 
 @dataclass
 class Domain:
+    """A spec that is known to point somewhere, and that has not been read yet."""
+
     name: str
-    read: Callable[[Sequence[str] | None, str], Listing]
+    read: Reader
     has_test_split: bool = False
 
     def load(self, labels: Sequence[str] | None, split: str) -> tuple[Dataset, list[str], list[str]]:
+        """The dataset, what could not be labelled, and which of a benchmark's files it came from."""
         listing = self.read(labels, split)
         dataset, problems = label_rows(listing.images, listing.classes, labels)
         return dataset, listing.problems + problems, listing.provenance
@@ -32,6 +51,16 @@ class Domain:
 def load_domain(
     spec: Spec, data_root: DataRoot = None, *, labels: Sequence[str] | None = None, split: str = "train"
 ) -> Dataset:
+    """Load a domain as a Dataset with the column `image` and, where it has classes, `label` (-1 for none).
+
+    Args:
+        spec: A folder, an archive, a list, a CSV or TSV, a Hub dataset id, `benchmark:domain` or a Dataset.
+        data_root: Where a benchmark's files or a list's images are.
+        labels: The classes to number by, matched by name. By default, the domain's own in sorted order.
+        split: `test` gives DomainNet's test split. Other domains have the same rows in both.
+    """
+    if split not in SPLITS:
+        raise unknown_name("split", split, SPLITS)
     dataset, problems, _ = locate(spec, data_root).load(labels, split)
     for problem in problems:
         warnings.warn(problem, stacklevel=2)
@@ -39,14 +68,82 @@ def load_domain(
 
 
 def describe_spec(spec: Spec) -> str:
-    return "dataset" if isinstance(spec, Dataset) else Path(spec).name
+    """A name that is safe to publish: a benchmark spec, a Hub id or a base name, never a local path."""
+    if not isinstance(spec, str | os.PathLike):
+        name = getattr(getattr(spec, "info", None), "dataset_name", None)
+        return name or "dataset"
+    if _is_benchmark(spec):
+        with suppress(FairDAError):
+            benchmark, domain = parse_benchmark_spec(str(spec))
+            return f"{benchmark.name}:{domain}"
+    return str(spec) if _hub_match(spec) else PureWindowsPath(_absolute(spec)).name
 
 
 def locate(spec: Spec, data_root: DataRoot) -> Domain:
-    if isinstance(spec, Dataset):
-        from hf_fairda.data.labels import row_classes
+    """Tell what kind of domain a spec names, and report a mistyped one, without reading or downloading it."""
+    name = describe_spec(spec)
+    root = None if data_root is None else _absolute(data_root)
+    if root and not root.is_dir():
+        raise FairDAError(f"--data_root {root} is not a folder. Pass the folder that holds the unpacked images.")
+    if isinstance(spec, Dataset | DatasetDict):
+        return Domain(name, lambda labels, split: _read_in_memory(spec))
+    if not isinstance(spec, str | os.PathLike) or not str(spec).strip():
+        raise FairDAError(f"A domain is a path, a Hub id, benchmark:domain or a datasets.Dataset, not {spec!r:.80}.")
+    if _is_benchmark(spec):
+        benchmark, domain = parse_benchmark_spec(str(spec))
+        return Domain(name, BenchmarkDomain(benchmark, domain, root).read, benchmark.has_test_split)
 
-        classes = row_classes(spec) if "label" in spec.column_names else [None] * len(spec)
-        return Domain("dataset", lambda labels, split: Listing(spec, classes))
-    path = Path(data_root or "", parse_benchmark_spec(str(spec))[1]) if ":" in str(spec) else Path(spec)
-    return Domain(describe_spec(spec), lambda labels, split: read_folder(path.absolute(), labels))
+    paths = [_absolute(spec)] + ([root / spec] if root else [])
+    for path in paths:
+        if reader := _local_reader(path, root):
+            return Domain(name, reader)
+    match = _hub_match(spec)
+    if match and not paths[-1].parent.is_dir():
+        return Domain(name, lambda labels, split: read_dataset(download(match["id"], match["split"])))
+    raise _not_found(spec, paths)
+
+
+def _absolute(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(path)))
+
+
+def _is_benchmark(spec: str | os.PathLike[str]) -> bool:
+    return isinstance(spec, str) and bool(_BENCHMARK_SPEC.fullmatch(spec)) and not os.path.exists(spec)
+
+
+def _hub_match(spec: str | os.PathLike[str]) -> re.Match[str] | None:
+    """`owner/name` is a Hub id unless it names a file or starts with a folder that exists here."""
+    if not isinstance(spec, str) or spec.lower().endswith(_FILE_SUFFIXES) or os.path.exists(spec.split("/")[0]):
+        return None
+    return _HUB_SPEC.fullmatch(spec)
+
+
+def _read_in_memory(dataset: Dataset | DatasetDict) -> Listing:
+    return read_dataset(pick_split(dataset, None) if isinstance(dataset, DatasetDict) else dataset)
+
+
+def _local_reader(path: Path, root: Path | None) -> Reader | None:
+    if archive := next(filter(is_archive, (path, *path.parents)), None):
+        return lambda labels, split: read_archive(archive, path, labels)
+    if (path / "dataset_dict.json").is_file() or ((path / "state.json").is_file() and any(path.glob("*.arrow"))):
+        return lambda labels, split: _read_in_memory(load_from_disk(str(path)))
+    if path.is_dir():
+        return lambda labels, split: read_folder(path, labels)
+    if path.is_file() and is_image_name(path.name):
+        return lambda labels, split: Listing(from_files([str(path)]), [None])
+    if path.is_file():
+        return lambda labels, split: read_list(path, root, labels)
+    return None
+
+
+def _not_found(spec: str | os.PathLike[str], paths: Sequence[Path]) -> FairDAError:
+    for path in paths:
+        missing = next(part for part in (*reversed(path.parents), path) if not part.exists())
+        with suppress(OSError):
+            for near in get_close_matches(missing.name, os.listdir(missing.parent), n=1):
+                meant = missing.with_name(near) / path.relative_to(missing)
+                return FairDAError(f"'{spec}' does not exist. Did you mean {meant}?")
+    return FairDAError(
+        f"'{spec}' does not exist. Pass a folder, an archive, a list, a Hub dataset as owner/name, "
+        "or a benchmark as in office31:amazon."
+    )

@@ -59,6 +59,19 @@ def without_labels(dataset: Dataset) -> Dataset:
     return dataset.remove_columns("label") if "label" in dataset.column_names else dataset
 
 
+def image_column(dataset: Dataset, name: str) -> Dataset:
+    """Only the column `name`, as a plain `image` column."""
+    info = dataset.info.copy()
+    info.features, info.supervised_keys = Features({"image": Image()}), None
+    images = Dataset(
+        dataset.data.select([name]).rename_columns(["image"]),
+        info=info,
+        split=dataset.split,
+        fingerprint=Hasher.hash((dataset._fingerprint, name)),
+    )
+    return take_rows(images, stored_rows(dataset))
+
+
 def from_files(paths: Sequence[str]) -> Dataset:
     try:
         names = pa.array(paths, pa.string())

@@ -8,7 +8,7 @@ from pathlib import Path
 from hf_fairda.data.benchmarks import BENCHMARKS, LISTS_HOMEPAGE, RS_UT, Benchmark, spellings
 from hf_fairda.data.folders import read_folder
 from hf_fairda.data.hub import download, read_dataset
-from hf_fairda.data.labels import class_key, row_classes
+from hf_fairda.data.labels import class_key, images, row_classes
 from hf_fairda.data.layout import is_clutter
 from hf_fairda.data.list_paths import split_path
 from hf_fairda.data.list_text import read_table
@@ -84,7 +84,7 @@ class BenchmarkDomain:
             wanted = [_tail(path) for path in read_table(file)[0]]
             if missing := [path for path in wanted if path not in rows]:
                 raise FairDAError(
-                    f"The Hub copy's {split} split lacks {len(missing):,} images of {file}, such as {missing[0]}. "
+                    f"The Hub copy's {split} split lacks {images(len(missing))} of {file}, such as {missing[0]}. "
                     f"Unpack the images from {self._benchmark.homepage} under --data_root."
                 )
             dataset = take_rows(dataset, [rows[path] for path in wanted])

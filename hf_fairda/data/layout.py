@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from datasets import Dataset
 
-from hf_fairda.data.labels import class_key, listed
+from hf_fairda.data.labels import are_ids, class_key, listed
 from hf_fairda.data.listing import Listing
 from hf_fairda.errors import FairDAError
 
@@ -48,31 +48,34 @@ def _first_branching_level(folders: set[Folder]) -> int:
 
 def _level_of_known_classes(folders: set[Folder], top: int, known: set[str]) -> int | None:
     """The level with the most known classes, unless the match looks like chance, as with a month named `10`."""
-    best, most = None, 0
-    for level in sorted(range(max(map(len, folders))), key=lambda level: level != top):
+    best, most, depth = None, 0, max(map(len, folders))
+    for level in sorted(range(depth), key=lambda level: level != top):
         keys = {class_key(name) for name in _names_at(folders, level)}
-        matched = len(keys & known)
-        if all(key.isdigit() for key in keys & known):
-            convincing = 2 * matched > len(keys)
+        matched = keys & known
+        if matched <= SPLIT_NAMES:
+            convincing = len(matched) > 1 and level == depth - 1
+        elif are_ids(matched):
+            convincing = 2 * len(matched) > len(keys)
         else:
-            convincing = 2 * matched >= len(keys) or matched >= 2
-        if convincing and matched > most and (level == top or matched >= 2 or len(keys) == 1):
-            best, most = level, matched
+            convincing = len(matched) > 1 or len(keys) <= (2 if level == top else 1)
+        if convincing and len(matched) > most:
+            best, most = level, len(matched)
     return best
 
 
 def _refuse_groups_above_classes(folders: set[Folder], level: int, root: str) -> None:
     """Splits or domains above the classes would otherwise be learnt as the classes."""
     groups = sorted(_names_at(folders, level))
-    pairs = {(folder[level], class_key(folder[level + 1])) for folder in folders if len(folder) > level + 1}
-    parents = {group for group, _ in pairs}
-    repeated = [key for key, count in Counter(key for _, key in pairs).items() if count > 1 and key not in SPLIT_NAMES]
+    nested = [folder[level:] for folder in folders if len(folder) > level + 1]
+    parents = {folder[0] for folder in nested}
+    below = Counter(tuple(map(class_key, folder[1:])) for folder in nested)
+    repeated = [keys for keys, count in below.items() if count > 1 and keys[0] not in SPLIT_NAMES]
     are_splits = bool(parents) and all(class_key(group) in SPLIT_NAMES for group in groups)
     if are_splits or len(repeated) > 1:
         wrappers = next(folder[:level] for folder in folders if len(folder) > level)
         example = min(parents, key=lambda group: (not class_key(group).startswith("train"), group))
         raise FairDAError(
-            f"The folders in {root} ({listed(groups)}) look like splits or domains, with the classes one level "
-            f"down. Pass one of them, such as {'/'.join((root, *wrappers, example))}. "
+            f"The folders in {root} ({listed(groups)}) look like splits or domains, with the classes below "
+            f"them. Pass one of them, such as {'/'.join((root, *wrappers, example))}. "
             "If they are the classes, list the images in a CSV with the columns path and label."
         )

@@ -97,10 +97,14 @@ def locate(spec: Spec, data_root: DataRoot) -> Domain:
     for path in paths:
         if reader := _local_reader(path, root):
             return Domain(name, reader)
-    match = _hub_match(spec)
-    if match and not paths[-1].parent.is_dir():
+    if meant := next(filter(None, map(_corrected, paths)), None):
+        raise FairDAError(f"'{spec}' does not exist. Did you mean {meant}?")
+    if (match := _hub_match(spec)) and not paths[-1].parent.is_dir():
         return Domain(name, lambda labels, split: read_dataset(download(match["id"], match["split"])))
-    raise _not_found(spec, paths)
+    raise FairDAError(
+        f"'{spec}' does not exist. Pass a folder, an archive, a list, a Hub dataset as owner/name, "
+        "or a benchmark as in office31:amazon."
+    )
 
 
 def _absolute(path: str | os.PathLike[str]) -> Path:
@@ -136,14 +140,11 @@ def _local_reader(path: Path, root: Path | None) -> Reader | None:
     return None
 
 
-def _not_found(spec: str | os.PathLike[str], paths: Sequence[Path]) -> FairDAError:
-    for path in paths:
-        missing = next(part for part in (*reversed(path.parents), path) if not part.exists())
-        with suppress(OSError):
-            for near in get_close_matches(missing.name, os.listdir(missing.parent), n=1):
-                meant = missing.with_name(near) / path.relative_to(missing)
-                return FairDAError(f"'{spec}' does not exist. Did you mean {meant}?")
-    return FairDAError(
-        f"'{spec}' does not exist. Pass a folder, an archive, a list, a Hub dataset as owner/name, "
-        "or a benchmark as in office31:amazon."
-    )
+def _corrected(path: Path) -> Path | None:
+    """The existing path that `path` is one mistyped name away from."""
+    with suppress(OSError):
+        missing = next((part for part in reversed(path.parents) if not part.exists()), path)
+        for near in get_close_matches(missing.name, os.listdir(missing.parent)):
+            if (meant := missing.with_name(near) / path.relative_to(missing)).exists():
+                return meant
+    return None

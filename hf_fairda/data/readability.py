@@ -4,6 +4,7 @@ from contextlib import suppress
 
 import PIL
 from datasets import Dataset
+from PIL import ImageFile
 from tqdm import tqdm
 from xxhash import xxh3_128_hexdigest
 
@@ -55,7 +56,7 @@ class ReadabilityCheck:
         return digest
 
     def _remember(self, digests: set[str]) -> None:
-        if not digests:
+        if not digests or ImageFile.LOAD_TRUNCATED_IMAGES:  # A program that accepts damage must not vouch for others.
             return
         self._readable |= digests
         with suppress(OSError):  # A full or read-only disk only makes the next check slower.

@@ -14,7 +14,7 @@ from hf_fairda.errors import FairDAError
 
 UNLABELLED = -1
 _SEPARATORS = re.compile(r"[\s_\-\u2010-\u2015\u200b\ufeff]+")
-_WHOLE_NUMBER = re.compile(r"(-?\d+)\.0+")
+_FLOAT = re.compile(r"-?\d+(\.0+|(\.\d+)?[eE]\+\d\d)")  # How pandas, NumPy and spreadsheets may write an id.
 
 
 def class_key(name: str) -> str:
@@ -25,9 +25,9 @@ def class_key(name: str) -> str:
 
 def class_name(value: object) -> str | None:
     """The class that a cell names, or None for an empty cell, -1 or -100."""
-    text = "" if value is None or value != value else str(value).strip()
-    if whole := _WHOLE_NUMBER.fullmatch(text):
-        text = whole[1]
+    text = "" if value is None or value != value else unicodedata.normalize("NFC", str(value)).strip("\0").strip()
+    if _FLOAT.fullmatch(text) and float(text).is_integer():
+        text = str(int(float(text)))
     return None if text in ("", "-1", "-100") else text
 
 

@@ -1,5 +1,6 @@
 """A domain that is a `path label` list, a CSV or a TSV."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,6 +15,7 @@ from hf_fairda.data.storage import from_files
 from hf_fairda.errors import FairDAError
 
 _AGREEMENT = 0.9  # Published lists have a few images filed under another class.
+_NO_VALUE = re.compile(r"nan|n/a|null|-?inf|#.+", re.IGNORECASE)
 
 
 def read_list(file: Path, data_root: Path | None, labels: Sequence[str] | None) -> Listing:
@@ -25,9 +27,26 @@ def read_list(file: Path, data_root: Path | None, labels: Sequence[str] | None) 
             "Set --data_root to the folder that holds them."
         )
     listing = list_by_column(from_files(paths), list(columns), lambda name: list(map(class_name, columns[name])))
+    folders = [split_path(path)[0] for path in written]
     if are_ids(listing.classes):
-        listing.classes = _names_for_ids(listing.classes, [split_path(path)[0] for path in written], labels or ())
+        listing.classes = _names_for_ids(listing.classes, folders, labels or ())
+    elif rows := _stray_text_among_ids(listing.classes, folders):
+        raise FairDAError(
+            f"The labels in {file} are numbers, but {written[rows[0]]} has '{listing.classes[rows[0]]}'. "
+            "Give it its class's number, or -1 for none."
+        )
     return listing
+
+
+def _stray_text_among_ids(classes: list[str | None], folders: Sequence[Folder]) -> list[int]:
+    """The rows with text that cannot be a class: the other labels stand for folders, or it marks a missing value."""
+    ids = [label if label and label.isdecimal() else None for label in classes]
+    rows = [row for row, label in enumerate(classes) if label and not ids[row]]
+    if len(set(ids) - {None}) < 2:
+        return []
+    if _names_for_ids(ids, folders, ()) != ids:
+        return rows
+    return [row for row in rows if _NO_VALUE.fullmatch(str(classes[row]))]
 
 
 def _names_for_ids(ids: list[str | None], folders: Sequence[Folder], labels: Sequence[str]) -> list[str | None]:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path, PureWindowsPath
+from typing import TypeAlias
 
 from datasets import Dataset, DatasetDict, load_from_disk
 
@@ -23,7 +24,7 @@ from hf_fairda.data.lists import read_list
 from hf_fairda.data.storage import from_files
 from hf_fairda.errors import FairDAError, unknown_name
 
-Spec = str | os.PathLike[str] | Dataset
+Spec: TypeAlias = str | os.PathLike[str] | Dataset
 DataRoot = str | os.PathLike[str] | None
 Reader = Callable[[Sequence[str] | None, str], Listing]
 

@@ -44,6 +44,7 @@ SAME_AS_THE_FOLDER = {
     "no header": CSV.partition("\n")[2],
     "repeated header": CSV.replace("dog/", "path,label\ndog/"),
     "ids in a csv": "path,label\n" + LIST.replace(" ", ","),
+    "ids from numpy.savetxt": each_line("{} {}.000000e+00", LIST, " "),
     "ids as floats": "path,label\n" + each_line("{},{}.0", LIST, " "),
 }
 
@@ -110,6 +111,17 @@ def test_ids_that_do_not_follow_the_folders_are_never_given_names(tmp_path):
         assert load_domain(file, labels=PET_CLASSES).column_names == ["image"]
 
 
+@pytest.mark.parametrize("names", [["10/1.jpg", "2/2.jpg", "NA/3.jpg"], ["1.jpg", "2.jpg", "3.jpg"]])
+def test_numbers_and_words_can_both_be_classes(tmp_path, names):
+    file = write(tree(tmp_path, names) / "t.csv", "path,label\n{},10\n{},2\n{},NA".format(*names))
+    assert classes_of(load_domain(file)) == ["10", "2", "NA"]
+
+
+def test_both_unicode_forms_of_a_label_are_one_class(tmp_path):
+    file = write(tree(tmp_path) / "t.csv", "path,label\ncat/1.jpg,caf\u00e9\ncat/2.jpg,cafe\u0301")
+    assert classes_of(load_domain(file)) == ["café", "café"]
+
+
 def test_a_label_wins_over_the_folder_of_a_misfiled_image(tmp_path):
     names = [f"{pet}/{i}.jpg" for pet in ("cat", "dog") for i in range(10)]
     file = write(tree(tmp_path, names) / "list.txt", "\n".join(f"{name} {int(i > 8)}" for i, name in enumerate(names)))
@@ -144,6 +156,8 @@ def test_an_unclear_label_column_is_not_guessed(tmp_path):
         ("path,label\n", "lists no image"),
         (LIST + "owl/5 1", "line 5, names no image"),
         (LIST + "owl/5.jpg 1 0", "line 5, has several labels"),
+        (LIST + "owl/4.jpg about 1", "owl/4.jpg has 'about 1'"),
+        ("cat/1.jpg 0\ncat/2.jpg 1\ndog/3.jpg #N/A", "dog/3.jpg has '#N/A'"),
         (CSV + ",owl", "line 6, names no image"),
         (CSV + "owl/4.jpg,owl, barn", "line 6, has more cells"),
         (CSV.replace("2.jpg,cat", '2.jpg,"cat'), "quote that is not closed"),

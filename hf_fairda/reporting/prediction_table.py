@@ -43,7 +43,7 @@ def read_columns(file: Path) -> dict[str, list[str]]:
         rows = list(_rows_below(file, lines, header_line, delimiter, header))
     except csv.Error as error:
         raise FairDAError(f"{file} is not a valid table: {error}. Look for a quote that is not closed.") from error
-    if not rows:
+    if not any(cells[positions["prediction"]] for cells in rows):
         raise FairDAError(f"{file} has a header but no predictions.")
     return {column: [cells[position] for cells in rows] for column, position in positions.items()}
 
@@ -82,5 +82,5 @@ def _rows_below(file: Path, lines: Sequence[str], start: int, delimiter: str, he
                 f"{file}, line {start + reader.line_num}, has more cells than the header. Name every column, "
                 "and put quotes around a cell that holds the separator."
             )
-        if any(cells) and cells != header:
+        if any(cells) and cells != header and cells != ["```"]:
             yield cells + [""] * (len(header) - len(cells))

@@ -2,6 +2,7 @@
 
 import csv
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from hf_fairda.reporting.results import counted
 # What a spreadsheet would run as a formula; a plain negative number is harmless. Quotes in front are matched too, so
 # that removing one on reading always gives the original back.
 _FORMULA = re.compile(r"'*(?!-\d+(\.\d+)?\Z)(\s*[=+\-@]|[\t\r\n])")
+_MISSING_VALUE = re.compile(r"<?n/?a>?|nan|null|#N/A|#[A-Z/0]+[!?]", re.IGNORECASE)
 _NUMBER = re.compile(r"-?\d+([.,]\d*)?([eE][-+]?\d+)?")
 
 
@@ -65,6 +67,7 @@ def score_predictions_file(
         predictions, labels = _class_names(row.prediction for row in rows), _class_names(row.label for row in rows)
         if not any(labels):
             raise FairDAError(f"{path} has no labels. Add a column 'label', or give the labelled images with --data.")
+        _refuse_stray_labels(path, predictions, labels)
         if repeats := sum(bool(row.path) for row in rows) - len({row.path for row in rows if row.path}):
             notes.append(f"Rows that repeat an earlier path, and are counted again: {repeats:,}.")
     else:
@@ -110,6 +113,22 @@ def _join_by_path(
     if others := len(rows) - len({position for found in matches for position in found}):
         notes.append(f"Not scored, since they are for other images than those given: {counted(others, 'row')}.")
     return [predicted[found[0]] if found else None for found in matches], labels
+
+
+def _refuse_stray_labels(file: str | Path, predictions: list[str | None], labels: list[str | None]) -> None:
+    """A missing-value mark or a row of totals would become a class, and the worst one at that."""
+    counts, predicted = Counter(filter(None, labels)), set(predictions)
+    strays = [label for label in counts if _MISSING_VALUE.fullmatch(label) and label not in predicted]
+    numbers = [label for label in counts if _NUMBER.fullmatch(label)]
+    words = list(counts.keys() - numbers)
+    if len(words) == 1 and len(numbers) > 1 and counts[words[0]] == 1:
+        strays += words
+    if len(numbers) == 1 and words and counts[numbers[0]] == 1 and not predictions[labels.index(numbers[0])]:
+        strays += numbers
+    if strays:
+        raise FairDAError(
+            f"{file} has the label '{strays[0]}', which seems no class. Empty that cell or remove the row."
+        )
 
 
 def _refuse_other_units(file: str | Path, predicted: set[str], unknown: list[str], classes: list[str]) -> None:

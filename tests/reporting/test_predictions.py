@@ -67,6 +67,7 @@ def test_a_failure_midway_keeps_the_old_file(file):
     [
         (CLEAN.replace(",", ";").replace("\n", "\r\n"), "utf-8-sig"),
         (CLEAN.replace(",", "\t"), "utf-16"),
+        (f"```csv\n{CLEAN}```", "utf-8"),
         (CLEAN.replace(",", " , ").replace("\n", "\r"), "utf-8"),
         ("Predictions,,\nRun of 3 May\n\n" + CLEAN.replace("\n", "\n,,\n"), "utf-8"),
         (CLEAN.replace("path,prediction,label", "File Name,Predicted Class,True_Label"), "utf-8"),
@@ -88,6 +89,11 @@ def test_ids_that_pandas_wrote_as_floats_are_ids(file):
     }
 
 
+def test_odd_but_real_class_names_are_classes(file):
+    results = score(file, "label,prediction\n0,0\n1,A\nA,A\nNa,Na\nnone,A")
+    assert list(results["per_class"]) == ["0", "1", "A", "Na", "none"]
+
+
 def test_unknown_and_empty_predictions_are_wrong_and_every_oddity_is_noted(file):
     results = score(file, CLEAN + "e.jpg,owl,cat\nf.jpg,,cat\na.jpg,cat,\n")
     assert results["per_class"]["cat"] == {"accuracy": 0.5, "images": 4}
@@ -105,6 +111,10 @@ def test_unknown_and_empty_predictions_are_wrong_and_every_oddity_is_noted(file)
         ("prediction,label,Label\na,a,b", "two columns named"),
         ("prediction,label\na,a\na,b,c", "line 3, has more cells"),
         ('prediction,label\na,"a\nb,b', "quote that is not closed"),
+        ("prediction,label\n,a\n,b", "no predictions"),
+        ("prediction,label\ncat,cat\ncat,NA\ncat,NA", "label 'NA', which seems no class"),
+        ("label,prediction\n0,0\n1,1\nTotal,2", "label 'Total'"),
+        (CLEAN + "Total,,4", "label '4'"),
         ("prediction,label\n0.93,1\n1,1", "not a score"),
         ("prediction,label\n0,cat\n1,dog", "names for both"),
         ("prediction,label\ncat,0\ndog,1", "names for both"),

@@ -11,6 +11,7 @@ _CHECKPOINT_CHOICES = {
     "ensv": "the one that agrees best with the average prediction of all checkpoints (EnsV), without target labels",
     "oracle": "ORACLE: chosen with target labels, so the scores are optimistic and not those of unsupervised training",
 }
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
 class Score(NamedTuple):
@@ -21,10 +22,15 @@ class Score(NamedTuple):
     baseline: float | None
 
 
-class ClassScore(NamedTuple):
+class ClassRow(NamedTuple):
+    """One class's accuracy or estimated risk, after adaptation (`value`) and before (`baseline`)."""
+
     name: str
-    accuracy: float
-    images: int
+    value: float
+    baseline: float | None
+    confusion: str | None
+    share: float
+    images: int | None = None
 
 
 def worst_sizes(results: Results) -> list[int]:
@@ -43,14 +49,36 @@ def headline(results: Results) -> list[Score]:
     ]
 
 
-def classes_worst_first(results: Results) -> list[ClassScore]:
+def classes_by_accuracy(results: Results) -> list[ClassRow]:
+    """The measured classes, worst first; empty without labels."""
     per_class = results.get("per_class") or {}
-    scores = (ClassScore(name, score["accuracy"], score["images"]) for name, score in per_class.items())
-    return sorted(scores, key=lambda score: (score.accuracy, -score.images, score.name))
+    before = (results.get("baseline") or {}).get("per_class") or {}
+    taken_for = {pair["label"]: pair["prediction"] for pair in reversed(results.get("confusions") or [])}
+    total = sum(score["images"] for score in per_class.values())
+    ranked = sorted(per_class.items(), key=lambda item: (item[1]["accuracy"], -item[1]["images"], item[0]))
+    return [
+        ClassRow(
+            name=name,
+            value=score["accuracy"],
+            baseline=before.get(name, {}).get("accuracy"),
+            confusion=taken_for.get(name),
+            share=score["images"] / total,
+            images=score["images"],
+        )
+        for name, score in ranked
+    ]
 
 
-def estimated_classes(results: Results) -> list[dict[str, Any]]:
+def classes_by_risk(results: Results) -> list[ClassRow]:
     """The label-free estimates, riskiest class first."""
+    before = {estimate["class"]: estimate["risk"] for estimate in _estimates(results.get("baseline") or {})}
+    return [
+        ClassRow(row["class"], row["risk"], before.get(row["class"]), row.get("likely_confusion"), row["target_share"])
+        for row in _estimates(results)
+    ]
+
+
+def _estimates(results: Results) -> list[dict[str, Any]]:
     return (results.get("estimates") or {}).get("classes") or []
 
 
@@ -58,8 +86,7 @@ def marked_count(results: Results) -> int:
     """How many classes to single out: the reported N nearest to 5."""
     if sizes := worst_sizes(results):
         return min(sizes, key=lambda n: abs(n - 5))
-    num_classes = len(estimated_classes(results))
-    return min(5, (num_classes + 1) // 2)
+    return min(5, (len(_estimates(results)) + 1) // 2)
 
 
 def is_oracle(results: Results) -> bool:
@@ -79,3 +106,8 @@ def percent(fraction: float) -> str:
 def counted(count: int, noun: str) -> str:
     plural = noun + ("es" if noun.endswith("s") else "s")
     return f"{count:,} {noun if count == 1 else plural}"
+
+
+def printable(text: str) -> str:
+    """Spell out control characters: in a name they would drive a terminal, break a table or void an SVG."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)

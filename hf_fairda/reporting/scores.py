@@ -10,7 +10,7 @@ from hf_fairda.errors import FairDAError
 from hf_fairda.metrics.worst_n.worst_n import count_by_class, paired_ids, resolve_n, scores_from_counts
 from hf_fairda.reporting.intervals import score_intervals
 
-MAX_CONFUSIONS = 30
+TOP_CONFUSIONS = 30
 
 
 def headline_scores(
@@ -37,17 +37,19 @@ def score_predictions(
         "intervals": score_intervals(correct, totals, worst_n or None),
         "confusions": [
             {"label": class_names[label], "prediction": class_names[prediction], "images": images}
-            for label, prediction, images in top_confusions(predictions, references)
+            for label, prediction, images in _top_confusions(predictions, references)
         ],
     }
 
 
-def top_confusions(predictions: np.ndarray, references: np.ndarray) -> list[tuple[int, int, int]]:
-    """The commonest mistakes as (label, prediction, images). A negative prediction is wrong but names no class."""
-    confused = (predictions != references) & (predictions >= 0)
+def _top_confusions(predictions: np.ndarray, references: np.ndarray) -> list[tuple[int, int, int]]:
+    """The commonest mistakes, and each class's commonest one, as (label, prediction, images) in falling order."""
+    confused = (predictions != references) & (predictions >= 0)  # A negative prediction is wrong but names no class.
     width = int(predictions.max(initial=0)) + 1
     pairs, counts = np.unique(references[confused] * width + predictions[confused], return_counts=True)
-    commonest = np.argsort(-counts, kind="stable")[:MAX_CONFUSIONS]
+    ranked = np.argsort(-counts, kind="stable")
+    _, first_of_each_label = np.unique(pairs[ranked] // width, return_index=True)
+    commonest = ranked[np.union1d(np.arange(len(ranked))[:TOP_CONFUSIONS], first_of_each_label)]
     return [(*divmod(int(pairs[index]), width), int(counts[index])) for index in commonest]
 
 

@@ -3,12 +3,13 @@
 from hf_fairda.reporting.results import (
     Results,
     checkpoint_choice,
-    classes_worst_first,
+    classes_by_accuracy,
+    classes_by_risk,
     counted,
-    estimated_classes,
     headline,
     is_oracle,
     percent,
+    printable,
 )
 
 LISTED_CLASSES = 5
@@ -18,7 +19,7 @@ LISTED_FILES = 3
 def format_summary(results: Results) -> str:
     """Scores, worst classes, estimated risks and notes: whichever of them `results` holds."""
     sections = (section(results) for section in (_heading, _scores, _worst_classes, _risks, _notes))
-    return "\n\n".join("\n".join(map(_printable, lines)) for lines in sections if lines)
+    return "\n\n".join("\n".join(map(printable, lines)) for lines in sections if lines)
 
 
 def _heading(results: Results) -> list[str]:
@@ -49,17 +50,15 @@ def _scores(results: Results) -> list[str]:
 
 
 def _worst_classes(results: Results) -> list[str]:
-    before = (results.get("baseline") or {}).get("per_class") or {}
-    taken_for = {pair["label"]: pair["prediction"] for pair in reversed(results.get("confusions") or [])}
     rows = [
         {
-            "class": name,
-            "accuracy": percent(accuracy),
-            "source only": percent(before[name]["accuracy"]) if name in before else "",
-            "images": f"{images:,}",
-            "often taken for": taken_for.get(name, ""),
+            "class": row.name,
+            "accuracy": percent(row.value),
+            "source only": "" if row.baseline is None else percent(row.baseline),
+            "images": f"{row.images:,}",
+            "often taken for": row.confusion or "",
         }
-        for name, accuracy, images in classes_worst_first(results)[:LISTED_CLASSES]
+        for row in classes_by_accuracy(results)[:LISTED_CLASSES]
     ]
     return ["Worst classes", *_table(rows)] if rows else []
 
@@ -67,12 +66,12 @@ def _worst_classes(results: Results) -> list[str]:
 def _risks(results: Results) -> list[str]:
     rows = [
         {
-            "class": estimate["class"],
-            "risk": f"{estimate['risk']:.2f}",
-            "target share": f"{percent(estimate['target_share'])}%",
-            "likely confusion": estimate.get("likely_confusion") or "",
+            "class": row.name,
+            "risk": f"{row.value:.2f}",
+            "target share": f"{percent(row.share)}%",
+            "likely confusion": row.confusion or "",
         }
-        for estimate in estimated_classes(results)[:LISTED_CLASSES]
+        for row in classes_by_risk(results)[:LISTED_CLASSES]
     ]
     if not rows:
         return []
@@ -97,15 +96,10 @@ def _table(rows: list[dict[str, str]]) -> list[str]:
     text_columns = {"", "class", "often taken for", "likely confusion"}
     columns = []
     for title in rows[0]:
-        cells = [_printable(row[title]) for row in rows]
+        cells = [printable(row[title]) for row in rows]
         if any(cells):
             width = max(map(len, [title, *cells]))
             columns.append(
                 [cell.ljust(width) if title in text_columns else cell.rjust(width) for cell in [title, *cells]]
             )
     return [f"  {'   '.join(cells)}".rstrip() for cells in zip(*columns, strict=True)]
-
-
-def _printable(text: str) -> str:
-    """Control characters in a class or file name would otherwise drive the terminal."""
-    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)

@@ -79,3 +79,11 @@ def test_intervals_cover_the_true_scores(accuracies):
         low, high = np.transpose([trial[name] for trial in trials])
         assert np.mean((low <= truth) & (truth <= high)) >= 0.88
         assert np.mean(high - low) < 0.35
+
+
+def test_a_small_classes_confusion_is_listed_behind_the_commonest():
+    names = [f"class {index}" for index in range(50)]
+    references, predictions = [0] * 80 + [49], [*range(1, 41)] * 2 + [7]
+    confusions = score_predictions(predictions, references, names, None)["confusions"]
+    assert [pair["images"] for pair in confusions] == [2] * 30 + [1]
+    assert confusions[-1] == {"label": "class 49", "prediction": "class 7", "images": 1}

@@ -1,0 +1,66 @@
+"""Fills the templates. Every value is escaped for the template's language unless it is marked as markup."""
+
+import re
+from functools import cache
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from hf_fairda.reporting.results import (
+    Results,
+    checkpoint_choice,
+    classes_by_accuracy,
+    classes_by_risk,
+    counted,
+    headline,
+    is_oracle,
+    marked_count,
+    percent,
+    printable,
+)
+
+# Markdown, HTML, maths and bare links. An underscore inside a word is harmless, and common in class names.
+_MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|$&~#@{}]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
+
+
+def render(template: str, **values: Any) -> str:
+    return _environment(markdown=".md" in template).get_template(template).render(values)
+
+
+def shared_values(results: Results) -> dict[str, Any]:
+    """What the card, its figure and the report all show. None of it can hold a local path."""
+    measured = classes_by_accuracy(results)
+    return {
+        "scores": headline(results),
+        "num_scored": results.get("num_scored"),
+        "measured": bool(measured),
+        "classes": measured or classes_by_risk(results),
+        "marked": marked_count(results),
+        "num_classes": len(results["class_names"]),
+        "estimates_note": (results.get("estimates") or {}).get("note", ""),
+        "oracle": is_oracle(results),
+        "checkpoint": checkpoint_choice(results["run"]),
+    }
+
+
+@cache
+def _environment(markdown: bool) -> Environment:
+    def finalize(value: Any) -> Any:
+        if not isinstance(value, str) or isinstance(value, Markup):
+            return value
+        text = printable(value)
+        # Character references, because Markdown dialects disagree on what a backslash escapes.
+        return _MARKDOWN_SYNTAX.sub(lambda found: f"&#{ord(found[0])};", text) if markdown else text
+
+    environment = Environment(
+        loader=PackageLoader("hf_fairda.reporting"),
+        autoescape=not markdown,
+        finalize=finalize,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters.update(percent=percent, counted=counted)
+    return environment

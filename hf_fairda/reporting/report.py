@@ -1,0 +1,79 @@
+"""`report.html`: one page with no script and nothing to fetch, of bounded size however large the run."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hf_fairda.files import write_text
+from hf_fairda.reporting.evidence import ReportEvidence
+from hf_fairda.reporting.feature_map import feature_map
+from hf_fairda.reporting.rendering import render, shared_values
+from hf_fairda.reporting.results import ClassRow, Results, classes_by_risk
+from hf_fairda.reporting.thumbnails import review_thumbnails, worst_mistakes
+
+__all__ = ["ReportEvidence", "write_report"]
+
+MAX_CURVE_POINTS = 200
+
+
+class Share(NamedTuple):
+    name: str
+    source: float
+    target: float
+
+
+class Curve(NamedTuple):
+    name: str
+    steps: list[float]
+    values: list[float]
+
+
+def write_report(path: str | Path, results: Results, evidence: ReportEvidence) -> None:
+    values = shared_values(results)
+    names, worst_first = results["class_names"], [row.name for row in values["classes"]]
+    risks = classes_by_risk(results)
+    shares = _shares(results, risks or values["classes"])
+    page = render(
+        "report.html.jinja",
+        **values,
+        run=results["run"],
+        risks={row.name: row.value for row in risks},
+        shares=shares,
+        gain=max(shares, key=lambda share: share.target - share.source, default=None),
+        confusions=results.get("confusions") or [],
+        points=feature_map(evidence, names, worst_first),
+        curves=_loss_curves(evidence.log_history),
+        mistakes=worst_mistakes(evidence, names, worst_first[: values["marked"]] if values["measured"] else []),
+        review=review_thumbnails(evidence, results),
+        unreadable={role: paths for role, paths in (results.get("unreadable") or {}).items() if paths},
+        duplicates=results.get("duplicates") or [],
+        notes=results.get("notes") or [],
+    )
+    write_text(Path(path), page)
+
+
+def _shares(results: Results, target_rows: Sequence[ClassRow]) -> list[Share]:
+    source, target = results.get("source_shares"), {row.name: row.share for row in target_rows}
+    if not source or not target:
+        return []
+    shares = [Share(name, source.get(name, 0.0), target.get(name, 0.0)) for name in results["class_names"]]
+    return sorted(shares, key=lambda share: -share.source)
+
+
+def _loss_curves(log_history: Sequence[dict[str, Any]]) -> list[Curve]:
+    """The total loss and each term, averaged down to what a small chart can show."""
+    logged: dict[str, list[tuple[float, float]]] = {"loss": []}
+    for entry in log_history:
+        for key, value in entry.items():
+            if key.partition("_")[0] == "loss" and math.isfinite(float(value)):
+                logged.setdefault(key, []).append((entry["step"], float(value)))
+    curves = []
+    for key, points in logged.items():
+        if points:
+            stretches = np.array_split(np.array(points), min(len(points), MAX_CURVE_POINTS))
+            steps, values = np.transpose([stretch.mean(axis=0) for stretch in stretches]).tolist()
+            curves.append(Curve(key.partition("_")[2] or "total", steps, values))
+    return curves

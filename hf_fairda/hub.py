@@ -1,0 +1,173 @@
+"""Uploads to the Hugging Face Hub. Only files named here are ever sent, and the token is never written down."""
+
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, get_token
+from huggingface_hub.errors import HFValidationError
+from huggingface_hub.utils import validate_repo_id
+
+from hf_fairda.errors import FairDAError
+from hf_fairda.reporting.card_files import CARD, FIGURE, point_card_at
+
+REQUIRED_FILES = ("model.safetensors", "config.json")
+MODEL_FILES = (*REQUIRED_FILES, "preprocessor_config.json", CARD, FIGURE)
+METRIC_FILES = ("worst_n.py", "app.py", "requirements.txt", CARD)
+_METRIC_FOLDER = Path(__file__).parent / "metrics" / "worst_n"
+_LOG_IN = "Run `hf auth login`, or set HF_TOKEN, with a token that may write."
+
+
+def check_access(repo_id: str | None, token: str | None = None, *, default_name: str | None = None) -> None:
+    """Fail now, rather than after training, if `push_model` with these arguments is bound to be refused."""
+    api = _client(token)
+    with _explained("Cannot push to the Hub", api):
+        full_id = _writable_id(api, repo_id or default_name or "model")
+        if not repo_id and default_name and api.repo_exists(full_id):
+            raise FairDAError(_taken(full_id))
+
+
+def push_model(
+    model_dir: str | Path,
+    repo_id: str | None = None,
+    *,
+    default_name: str | None = None,
+    token: str | None = None,
+    private: bool = True,
+    revision: str | None = None,
+    commit_message: str | None = None,
+) -> str:
+    """Upload an export in one commit and return its URL. The folder is only read.
+
+    An existing repository is written to only if `repo_id` names it, and keeps its visibility.
+    """
+    folder = Path(model_dir).expanduser().absolute()
+    files: dict[str, Path | bytes] = {name: folder / name for name in MODEL_FILES if (folder / name).is_file()}
+    if missing := [name for name in REQUIRED_FILES if name not in files]:
+        hint = f" Did you mean {folder / 'model'}?" if (folder / "model" / missing[0]).is_file() else ""
+        raise FairDAError(f"{folder} is not an exported model: it has no {missing[0]}.{hint}")
+    name = repo_id or default_name
+    if not name:
+        raise FairDAError("Name the repository to push to, with --hub_model_id user/name.")
+
+    def retry(target: str, may_exist: bool) -> str:
+        command = ["push", "--model", str(folder), "--hub_model_id", target]
+        command += ["--hub_revision", revision] if revision else []
+        warning = " (it replaces the model in that repository, if there is one)" if may_exist else ""
+        return f"The model is safe in {folder}. To push it{warning}, run:\n  {_command_line(command, private)}"
+
+    api = _client(token)
+    with _explained("The upload failed", api, retry(name, may_exist=not repo_id)):
+        full_id = _writable_id(api, name)
+        url = _create(api, full_id, private=private, exist_ok=bool(repo_id))
+    with _explained("The upload failed", api, retry(full_id, may_exist=False)):
+        if revision:
+            api.create_branch(full_id, branch=revision, exist_ok=True)
+        if CARD in files:
+            files[CARD] = point_card_at((folder / CARD).read_text(encoding="utf-8"), full_id).encode()
+        # An earlier model's preprocessing or card must not stay beside these weights.
+        on_the_hub = {file.rfilename for file in api.model_info(full_id, revision=revision).siblings or []}
+        outdated = [file for file in ("preprocessor_config.json", FIGURE) if file in on_the_hub - files.keys()]
+        message = commit_message or "Upload a model trained with hf-fairda"
+        api.create_commit(full_id, _operations(files, outdated), commit_message=message, revision=revision)
+    return url
+
+
+def push_metric(repo_id: str, *, token: str | None = None, private: bool = True) -> str:
+    """Publish worst-N as a Space, for `evaluate.load(repo_id)`, and return its URL."""
+    script = f"{repo_id.rpartition('/')[2]}.py"  # the file that evaluate asks a Space for
+    if script == "app.py":
+        raise FairDAError("A metric's Space cannot be named 'app', as its page is. Choose another name: user/worst_n.")
+    api = _client(token)
+    retry = f"To try again, run:\n  {_command_line(['push-metric', '--hub_model_id', repo_id], private)}"
+    with _explained("The upload failed", api, retry):
+        full_id = _writable_id(api, repo_id)
+        files = {name: (_METRIC_FOLDER / name).read_bytes() for name in METRIC_FILES}
+        files[script] = files["worst_n.py"]
+        files[CARD] = files[CARD].replace(b'"user/worst_n"', f'"{full_id}"'.encode())
+        url = api.create_repo(full_id, repo_type="space", space_sdk="gradio", private=private, exist_ok=True)
+        api.create_commit(full_id, _operations(files), commit_message="Publish the worst-N metric", repo_type="space")
+    return str(url)
+
+
+def _client(token: str | None) -> HfApi:
+    return HfApi(token=(token or "").strip() or get_token(), library_name="hf-fairda")
+
+
+def _writable_id(api: HfApi, name: str) -> str:
+    """`owner/name`, once the account is known to be able to write there."""
+    try:
+        validate_repo_id(name)
+    except HFValidationError as error:
+        raise FairDAError(
+            f"'{name}' is not a valid repository id. Give --hub_model_id as user/name, in letters, digits, -, _ and ."
+        ) from error
+    if not api.token:
+        raise FairDAError(f"You are not logged in. {_LOG_IN}")
+    account = api.whoami()
+    role = account.get("auth", {}).get("accessToken", {}).get("role")
+    if role == "read":
+        raise FairDAError(f"Your token may only read. {_LOG_IN}")
+    owner, _, repository = name.rpartition("/")
+    owners = [account["name"], *(org["name"] for org in account.get("orgs", []) if org.get("roleInOrg") != "read")]
+    # A fine-grained token may have rights in an organisation that the account's listing leaves out.
+    if owner and role != "fineGrained" and owner.lower() not in map(str.lower, owners):
+        raise FairDAError(f"You cannot write under '{owner}', only under: {', '.join(owners)}. Change --hub_model_id.")
+    return f"{owner or account['name']}/{repository}"
+
+
+def _create(api: HfApi, repo_id: str, private: bool, exist_ok: bool) -> str:
+    try:
+        return str(api.create_repo(repo_id, private=private, exist_ok=exist_ok))
+    except OSError as error:
+        if _status(error) == 409:
+            raise FairDAError(_taken(repo_id)) from error
+        raise
+
+
+def _taken(repo_id: str) -> str:
+    return f"{repo_id} already exists. Name it with --hub_model_id to replace its model, or give another name."
+
+
+def _operations(
+    files: Mapping[str, Path | bytes], deleted: Sequence[str] = ()
+) -> list[CommitOperationAdd | CommitOperationDelete]:
+    return [
+        *(CommitOperationAdd(name, content) for name, content in files.items()),
+        *map(CommitOperationDelete, deleted),
+    ]
+
+
+def _command_line(arguments: list[str], private: bool) -> str:
+    return shlex.join(["hf-fairda", *arguments, *([] if private else ["--public"])])
+
+
+@contextmanager
+def _explained(failure: str, api: HfApi, advice: str = "") -> Iterator[None]:
+    """Turn whatever goes wrong into a FairDAError that gives the cause and `advice`, but never the token."""
+    try:
+        yield
+    except Exception as error:  # The HTTP, LFS and Xet layers share no base class.
+        cause = _cause(error)
+        if isinstance(api.token, str) and not isinstance(error, FairDAError):
+            cause = cause.replace(api.token, "<token>")
+        raise FairDAError(f"{failure}. {cause}\n{advice}".strip()) from error
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, FairDAError):
+        return str(error)
+    status = _status(error)
+    if status in (401, 403):
+        return f"The Hub refused your token ({status}). {_LOG_IN}"
+    if status and (status == 429 or status >= 500):
+        return f"The Hub is busy or down ({status}). Try again later."
+    return f"{type(error).__name__}: {' '.join(str(error).split())}"
+
+
+def _status(error: BaseException | None) -> int | None:
+    """The HTTP status behind an error, which the client may have wrapped."""
+    if error is None:
+        return None
+    return getattr(getattr(error, "response", None), "status_code", None) or _status(error.__cause__)

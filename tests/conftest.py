@@ -1,3 +1,5 @@
+import functools
+import itertools
 import os
 from pathlib import Path
 
@@ -5,6 +7,7 @@ import pytest
 
 os.environ["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -17,3 +20,34 @@ def real_data():
     if not os.environ.get("FAIRDA_TEST_DATA"):
         pytest.skip("FAIRDA_TEST_DATA is not set")
     return Path(os.environ["FAIRDA_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def backbone(tmp_path_factory):
+    """The folder of a tiny random model of the named family."""
+    from tiny import write_backbone
+
+    return functools.cache(lambda family="timm_cnn": write_backbone(tmp_path_factory.mktemp(family), family))
+
+
+@pytest.fixture(scope="session")
+def domains(tmp_path_factory):
+    from tiny import write_domain
+
+    root = tmp_path_factory.mktemp("domains")
+    return write_domain(root / "studio", (9, 6, 3)), write_domain(root / "street", (4, 5, 8), shift=30, seed=1)
+
+
+@pytest.fixture
+def trainer_for(backbone, domains, tmp_path):
+    """A trainer on the tiny domains, with a folder of its own unless `output_dir` is given."""
+    from tiny import make_trainer
+
+    count = itertools.count()
+
+    def build(method="cdan", family=None, target=domains[1], source=domains[0], output_dir=None, **settings):
+        family = family or ("timm_clip" if str(method).startswith("pda") else "timm_cnn")
+        output_dir = output_dir or tmp_path / f"run{next(count)}"
+        return make_trainer(backbone(family), source, target, output_dir, method, **settings)
+
+    return build

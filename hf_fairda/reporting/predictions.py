@@ -39,7 +39,7 @@ def write_predictions(path: str | Path, rows: Iterable[PredictionRow], labelled:
         writer.writerow(columns)
         for row in rows:
             confidence = "" if row.confidence is None else f"{row.confidence:.6f}"
-            cells = _as_text(row.path), _as_text(row.prediction), confidence, _as_text(row.label or "")
+            cells = spreadsheet_text(row.path), spreadsheet_text(row.prediction), confidence, spreadsheet_text(row.label or "")
             writer.writerow(cells[: len(columns)])
 
 
@@ -150,7 +150,7 @@ def _class_names(cells: Iterable[str | None]) -> list[str | None]:
     return [names[cell] for cell in cells]
 
 
-def _as_text(cell: str) -> str:
+def spreadsheet_text(cell: str) -> str:
     return f"'{cell}" if _FORMULA.match(cell) else cell
 
 

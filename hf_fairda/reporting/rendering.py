@@ -28,6 +28,11 @@ def render(template: str, **values: Any) -> str:
     return _environment(markdown=".md" in template).get_template(template).render(values)
 
 
+def markdown_text(text: str) -> str:
+    """Character references, because Markdown dialects disagree on what a backslash escapes."""
+    return _MARKDOWN_SYNTAX.sub(lambda found: f"&#{ord(found[0])};", printable(text))
+
+
 def shared_values(results: Results) -> dict[str, Any]:
     """What the card, its figure and the report all show. None of it can hold a local path."""
     measured = classes_by_accuracy(results)
@@ -49,9 +54,7 @@ def _environment(markdown: bool) -> Environment:
     def finalize(value: Any) -> Any:
         if not isinstance(value, str) or isinstance(value, Markup):
             return value
-        text = printable(value)
-        # Character references, because Markdown dialects disagree on what a backslash escapes.
-        return _MARKDOWN_SYNTAX.sub(lambda found: f"&#{ord(found[0])};", text) if markdown else text
+        return markdown_text(value) if markdown else printable(value)
 
     environment = Environment(
         loader=PackageLoader("hf_fairda.reporting"),

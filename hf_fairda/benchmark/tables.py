@@ -1,0 +1,141 @@
+"""A benchmark's tables, as Markdown, LaTeX and CSV."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import yaml
+
+from hf_fairda.benchmark.grid import Cell
+from hf_fairda.benchmark.summary import Finished, Summary, distinct, metric_title, score_of
+from hf_fairda.files import write_text
+from hf_fairda.reporting.predictions import spreadsheet_text
+from hf_fairda.reporting.rendering import markdown_text
+
+_LATEX = {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "→": r"$\to$",
+    "±": r"$\pm$",
+}
+_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}"}
+_LATEX |= {char: f"\\{char}" for char in "&%$#_{}"}
+_MISSING = "n/a"
+
+
+@dataclass
+class Table:
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+
+
+def write_tables(output_dir: Path, cells: list[Cell], finished: Finished, metrics: Sequence[str]) -> str:
+    """Writes tables.md, tables.tex, tables.csv and runs.csv, and returns the Markdown."""
+    tables = list(_tables(cells, finished, metrics))
+    seeds = ", ".join(str(seed) for seed in distinct(cell.seed for cell in cells))
+    note = f"Percent; mean ± standard deviation over seeds {seeds}."
+    if any(results["run"]["checkpoint_selection"] == "oracle" for _, results in finished):
+        note += " Oracle: these checkpoints were chosen with target labels."
+    markdown = "\n".join([f"{note}\n", *map(_markdown, tables)])
+    write_text(output_dir / "tables.md", markdown)
+    write_text(output_dir / "tables.tex", "\n".join(_latex(table, note) for table in tables))
+    write_text(output_dir / "tables.csv", _csv([row for t in tables for row in ([t.title], t.header, *t.rows, [note])]))
+    runs = [
+        [cell.method, cell.task, cell.ratio, cell.seed, _backbone(results), *(score_of(results, m) for m in metrics)]
+        for cell, results in finished
+    ]
+    write_text(output_dir / "runs.csv", _csv([["method", "task", "ratio", "seed", "backbone", *metrics], *runs]))
+    return markdown
+
+
+def _tables(cells: list[Cell], finished: Finished, metrics: Sequence[str]) -> Iterator[Table]:
+    summary = Summary(finished)
+    methods = distinct(cell.method for cell in cells)
+    backbones = {cell.method: _backbone(results) for cell, results in finished}
+    seeds = len({cell.seed for cell in cells})
+
+    def table(title: str, data: str, columns: dict[str, tuple[float, list[str], str]]) -> Table:
+        rows = [
+            [
+                method,
+                backbones.get(method, ""),
+                *(_spread(summary.over_seeds(method, *of), seeds) for of in columns.values()),
+            ]
+            for method in methods
+        ]
+        return Table(title, ["Method", "Backbone", *columns], rows + _published(data, methods, list(columns.values())))
+
+    for data in distinct(cell.data for cell in cells):
+        tasks = distinct(cell.task for cell in cells if cell.data == data)
+        ratios = distinct(cell.ratio for cell in cells if cell.data == data)
+        name, over = Path(data).resolve().name, f"mean of {', '.join(tasks)}" if len(tasks) > 1 else tasks[0]
+        for metric in metrics if len(ratios) > 1 else ():
+            by_ratio = {f"{ratio:g}": (ratio, tasks, metric) for ratio in ratios}
+            yield table(f"{name}: {metric_title(metric)} by imbalance ratio ({over})", data, by_ratio)
+        for ratio in ratios:
+            setting = name if ratio == 1 else f"{name} at ratio {ratio:g}"
+            yield table(f"{setting} ({over})", data, {metric_title(m): (ratio, tasks, m) for m in metrics})
+            for metric in metrics if len(tasks) > 1 else ():
+                by_task = {task: (ratio, [task], metric) for task in tasks} | {"Mean": (ratio, tasks, metric)}
+                yield table(f"{setting}: {metric_title(metric)}", data, by_task)
+
+
+def _backbone(results: dict) -> str:
+    run = results["run"]
+    taught = f", taught by {' + '.join(run['teacher'])}" if run["teacher"] else ""
+    return f"{run['backbone']}, {'frozen' if run['freeze_backbone'] else 'fine-tuned'}{taught}"
+
+
+def _spread(scores: np.ndarray, seeds: int) -> str:
+    if not len(scores):
+        return _MISSING
+    spread = f" ± {scores.std(ddof=1):.1f}" if len(scores) > 1 else ""
+    return f"{scores.mean():.1f}{spread}" + (f" ({len(scores)} of {seeds} seeds)" if len(scores) < seeds else "")
+
+
+def _published(data: str, methods: list[str], columns: list[tuple[float, list[str], str]]) -> list[list[str]]:
+    """Rows of the papers' figures for the same benchmark, ratio, tasks and metric."""
+    figures: dict[tuple[str, str], dict[tuple[float, str, str], float]] = {}
+    for entry in yaml.safe_load(Path(__file__).with_name("published.yaml").read_bytes()):
+        for method, values in entry["rows"].items() if entry["data"] == data else ():
+            row = figures.setdefault((method, f"{entry['backbone']} (published: {entry['source']})"), {})
+            row |= {(entry["ratio"], task, entry["metric"]): v for task, v in zip(entry["tasks"], values, strict=True)}
+    rows = []
+    for (method, backbone), known in figures.items():
+        cells = []
+        for ratio, tasks, metric in columns:
+            values = [known.get((ratio, task, metric), np.nan) for task in tasks]
+            value = known.get((ratio, f"mean of {len(tasks)}", metric), np.mean(values))
+            cells.append("" if np.isnan(value) else f"{value:.1f}")
+        rows += [[method, backbone, *cells]] if method in methods and any(cells) else []
+    return rows
+
+
+def _markdown(table: Table) -> str:
+    lines = [table.header, ["---", "---", *["---:"] * (len(table.header) - 2)], *table.rows]
+    body = "".join(f"| {' | '.join(map(markdown_text, line))} |\n" for line in lines)
+    return f"### {markdown_text(table.title)}\n\n{body}"
+
+
+def _latex(table: Table, note: str) -> str:
+    def text(cell: str) -> str:
+        return re.sub(r"\s+", " ", cell).translate(str.maketrans(_LATEX))
+
+    header, *rows = (" & ".join(map(text, line)) + r" \\" for line in (table.header, *table.rows))
+    columns = "ll" + "r" * (len(table.header) - 2)
+    lines = [r"\begin{table*}", r"\centering", rf"\caption{{{text(f'{table.title}. {note}')}}}"]
+    lines += [rf"\begin{{tabular}}{{{columns}}}", r"\hline", header, r"\hline", *rows, r"\hline"]
+    return "\n".join([*lines, r"\end{tabular}", r"\end{table*}", ""])
+
+
+def _csv(rows: Sequence[Sequence[object]]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerows([spreadsheet_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+    return text.getvalue()

@@ -1,0 +1,82 @@
+"""The images a model trains on: decoded once at a reduced size, then cropped and flipped in batches on the device."""
+
+import math
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from threading import Lock
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.nn import functional as F
+
+from hf_fairda.data.images import ImageRows
+
+AUGMENTATIONS = ("resized_crop", "crop", "none")
+#: Training images are squashed to the input size over this: 256 pixels for a 224-pixel input, as in the papers.
+CROP_SHARE = 0.875
+_KEPT_BYTES = 2**30
+_GLOBAL_RNG = Lock()
+
+
+class DecodedImages:
+    """Squashed uint8 images, decoded on threads and kept while they fit in a fixed amount of memory."""
+
+    def __init__(self, images: ImageRows, size: tuple[int, int], threads: int) -> None:
+        self.images = images
+        self.height, self.width = (round(side / CROP_SHARE) for side in size)
+        self.kept_rows = _KEPT_BYTES // (3 * self.height * self.width)
+        self.pool = ThreadPoolExecutor(threads)
+        self.decoded: dict[int, Future[np.ndarray]] = {}
+
+    def start(self, rows: Sequence[int]) -> None:
+        for row in rows:
+            if row not in self.decoded:
+                self.decoded[row] = self.pool.submit(self._decode, row)
+
+    def take(self, rows: Sequence[int]) -> Tensor:
+        """[N, 3, H, W], channels-last."""
+        self.start(rows)
+        pixels = np.stack([self.decoded[row].result() for row in rows])
+        for row in rows:
+            if row >= self.kept_rows:
+                self.decoded.pop(row, None)
+        return torch.from_numpy(pixels).permute(0, 3, 1, 2)
+
+    def _decode(self, row: int) -> np.ndarray:
+        image = self.images.open(row, max(self.height, self.width))
+        return np.asarray(image.resize((self.width, self.height), Image.Resampling.BILINEAR))
+
+
+def draw_crops(rng: np.random.Generator, count: int, augmentation: str) -> np.ndarray:
+    """Affine maps [count, 2, 3] from an output's coordinates to its image's, both in -1..1."""
+    extent = np.full((count, 2), CROP_SHARE)
+    if augmentation == "resized_crop":
+        # 8% to 100% of the area at a ratio of 3/4 to 4/3: the first of ten draws that fits, or else the whole image.
+        area = rng.uniform(0.08, 1, (count, 10))
+        ratio = np.exp(rng.uniform(math.log(3 / 4), math.log(4 / 3), (count, 10)))
+        drawn = np.sqrt(np.stack([area * ratio, area / ratio], axis=2))
+        extent = drawn[np.arange(count), (drawn <= 1).all(2).argmax(1)].clip(max=1)
+    crops = np.zeros((count, 2, 3), np.float32)
+    crops[:, 0, 0], crops[:, 1, 1] = extent.T
+    if augmentation != "none":
+        crops[:, :, 2] = rng.uniform(-1, 1, (count, 2)) * (1 - extent)
+        crops[:, 0, 0] *= rng.choice([-1, 1], count)
+    return crops
+
+
+def apply_crops(pixels: Tensor, crops: Tensor, size: tuple[int, int]) -> Tensor:
+    """[N, 3, H, W] uint8 to [N, 3, *size] floats in 0..255."""
+    grid = F.affine_grid(crops, [len(pixels), 3, *size], align_corners=False)
+    return F.grid_sample(pixels.float(), grid, padding_mode="border", align_corners=False)
+
+
+def strong_view(pixels: Tensor, seed: int) -> Tensor:
+    """SENTRY's RandAugment (three operations at magnitude 2) of one [3, H, W] uint8 image."""
+    from torchvision.transforms.v2 import RandAugment
+
+    # torchvision draws from the global generator only.
+    with _GLOBAL_RNG, torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        return RandAugment(num_ops=3, magnitude=2)(pixels)

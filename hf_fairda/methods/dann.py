@@ -1,0 +1,39 @@
+"""DANN: features that a domain discriminator cannot tell apart."""
+
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from hf_fairda.methods.base import Batch, Method, Task
+from hf_fairda.methods.functional import ramp, reverse_gradient
+
+
+class Dann(Method):
+    name: ClassVar[str] = "dann"
+    citation: ClassVar[str] = "Ganin et al. 2016 (DANN)"
+
+    weight: float = 1.0
+    #: 0 is 256 on a frozen backbone and 1024 otherwise.
+    discriminator_dim: int = 0
+    #: The reversal's strength is ramp(step / ramp_steps); 0 is a tenth of the run.
+    ramp_steps: int = 0
+
+    def setup(self, task: Task, feature_dim: int) -> None:
+        width = self.discriminator_dim or (256 if task.frozen else 1024)
+        self.ramp_length = self.ramp_steps or max(1, task.steps) / 10
+        self.discriminator = nn.Sequential(
+            *(nn.Linear(feature_dim, width), nn.BatchNorm1d(width), nn.ReLU()),
+            *(nn.Linear(width, width), nn.BatchNorm1d(width), nn.ReLU()),
+            nn.Linear(width, 1),
+        )
+
+    def adaptation_losses(self, batch: Batch) -> dict[str, Tensor]:
+        return {"domain": self.domain_loss(torch.cat([batch.source.features, batch.target.features]), batch.step)}
+
+    def domain_loss(self, inputs: Tensor, step: int, weights: Tensor | None = None) -> Tensor:
+        """From inputs [2B, d], source first: the mean of BCE(D(GRL(source)), 1) and BCE(D(GRL(target)), 0)."""
+        logits = self.discriminator(reverse_gradient(inputs, ramp(step / self.ramp_length))).squeeze(1)
+        is_source = torch.arange(len(logits), device=logits.device) < len(logits) // 2
+        return self.weight * F.binary_cross_entropy_with_logits(logits, is_source.to(logits.dtype), weights)

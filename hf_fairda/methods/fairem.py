@@ -1,0 +1,54 @@
+"""FairEM as a method: a fitted head, and its pseudo-labels as targets when the backbone is fine-tuned."""
+
+from dataclasses import fields, make_dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from hf_fairda.fairem import FairEMSettings, fit_head, pseudo_label
+from hf_fairda.methods.base import Batch, Method, Predictor, Schedule, Task
+from hf_fairda.models.heads import Head, MLPHead
+
+
+_Constants = make_dataclass(
+    "_Constants", [(f.name, f.type, f.default) for f in fields(FairEMSettings)], eq=False, kw_only=True
+)
+
+
+class Fairem(Method, _Constants):
+    name: ClassVar[str] = "fairem"
+    citation: ClassVar[str] = "FairEM, the default method of hf_fairda"
+
+    balanced_source: bool = True
+
+    def schedule(self, frozen: bool) -> Schedule:
+        return Schedule(steps=0, epochs=0) if frozen else Schedule(steps=500, epochs=5, learning_rate=0.01)
+
+    def build_head(self, task: Task) -> Head:
+        return MLPHead(task.input_dim, task.num_classes)
+
+    def setup(self, task: Task, feature_dim: int) -> None:
+        self.pseudo_labels = nn.Buffer(torch.zeros(task.target_size, dtype=torch.long))
+
+    def prepare(self, task: Task, head: Head, predict: Predictor) -> None:
+        assert isinstance(head, MLPHead)
+        source, target = predict.backbone_features("source"), predict.backbone_features("target")
+        if task.teacher_labels is not None:
+            posterior = torch.zeros(len(target), task.num_classes).scatter_(1, task.teacher_labels[:, None], 1.0)
+        else:
+            zero_shot = task.clip_text.load(task.class_names).zero_shot(target) if task.clip_text else None
+            sources, targets = source.chunk(task.feature_parts, dim=1), target.chunk(task.feature_parts, dim=1)
+            posterior = pseudo_label(sources, task.source_labels, targets, task.num_classes, self, zero_shot)
+        self.pseudo_labels.copy_(posterior.argmax(1))
+        head.set_affine(*fit_head(source, task.source_labels, target, posterior, self))
+
+    def target_groups(self) -> Tensor:
+        return self.pseudo_labels
+
+    def adaptation_losses(self, batch: Batch) -> dict[str, Tensor]:
+        """CE(z_t [B, C], pseudo-labels). Both domains are drawn class-balanced, so no weights are needed."""
+        if batch.teacher_labels is not None:
+            return {}  # They are the pseudo-labels, and every method has a term for them.
+        return {"target": F.cross_entropy(batch.target.logits, self.pseudo_labels[batch.target_rows])}

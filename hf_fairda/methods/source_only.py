@@ -1,0 +1,20 @@
+"""No adaptation: the baseline."""
+
+from typing import ClassVar
+
+from hf_fairda.methods.base import Method, Schedule, Task
+from hf_fairda.models.heads import Head, MLPHead
+
+
+class SourceOnly(Method):
+    name: ClassVar[str] = "source_only"
+    uses_target: ClassVar[bool] = False
+
+    #: 0 puts the classifier straight on the backbone, which exports as a stock model.
+    bottleneck_dim: int = 0
+
+    def schedule(self, frozen: bool) -> Schedule:
+        return Schedule(steps=600) if frozen else Schedule()
+
+    def build_head(self, task: Task) -> Head:
+        return MLPHead(task.input_dim, task.num_classes, self.bottleneck_dim)

@@ -1,0 +1,96 @@
+"""Runs a backbone over images as fast as the machine allows."""
+
+import copy
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from hf_fairda.data.images import ImageRows
+from hf_fairda.hardware import Runtime, keep_freed_memory
+from hf_fairda.models.backbones import Backbone
+from hf_fairda.models.folding import fold_batch_norms
+from hf_fairda.models.preprocessing import Preprocessing
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# On a CPU, a batch is as large as keeps one core's activations in its cache: four images at 224 pixels.
+_CPU_BATCH_PIXELS = 4 * 224 * 224
+_MAX_BATCH = 128
+
+
+class Encoder:
+    """A snapshot of a backbone, prepared for inference."""
+
+    def __init__(self, backbone: Backbone, runtime: Runtime, prompts: Tensor | None = None) -> None:
+        self.runtime, self.preprocessing = runtime, backbone.preprocessing
+        self.prompts = None if prompts is None else prompts.detach().to(runtime.device)
+        self.on_cpu = runtime.device.type == "cpu"
+        height, width = self.preprocessing.size
+        self.batch_size = inference_batch_size(backbone, runtime)
+        shared = {id(self.preprocessing): self.preprocessing}
+        self.backbone = copy.deepcopy(backbone, shared).to(runtime.device).eval().requires_grad_(False)
+        fold_batch_norms(self.backbone, (1, 3, height, width), runtime.device)
+        for layer in self.backbone.modules():
+            if type(layer) in (nn.Linear, nn.Conv2d) and runtime.dtype != torch.float32:
+                layer.to(runtime.dtype)
+        self.backbone.to(memory_format=torch.channels_last)
+
+    def __call__(self, view: Callable[[int], Tensor], rows: Sequence[int]) -> Iterator[Tensor]:
+        """fp32 features of `view(row)` for each row, on the CPU, a batch at a time and in order."""
+        batches = (rows[start : start + self.batch_size] for start in range(0, len(rows), self.batch_size))
+
+        def decode(batch: Sequence[int]) -> Tensor:
+            return torch.stack([view(row) for row in batch])
+
+        if self.on_cpu:
+            # One batch a core beats all cores on one batch, and decoding no longer leaves cores waiting.
+            keep_freed_memory()
+            return _map_ahead(lambda batch: self._encode(decode(batch)), batches, self.runtime.threads)
+        return (self._encode(pixels).cpu() for pixels in _map_ahead(decode, batches, self.runtime.threads))
+
+    def _encode(self, pixels: Tensor) -> Tensor:
+        count = len(pixels)
+        if self.on_cpu and count < self.batch_size:
+            # Kernels round differently at each batch size; a full batch makes an image's features repeatable.
+            pixels = torch.cat([pixels, pixels.new_zeros(self.batch_size - count, *pixels.shape[1:])])
+        inputs = self.preprocessing.normalize(pixels.to(self.runtime.device))
+        with torch.no_grad(), self.runtime.autocast():
+            return self.backbone(inputs, self.prompts)[:count].float()
+
+
+def test_view(images: ImageRows, row: int, preprocessing: Preprocessing) -> Tensor:
+    # A large JPEG is decoded at a reduced size, but one that still leaves the real resize most of the work.
+    return preprocessing.test_view(images.open(row, 2 * max(preprocessing.size)))
+
+
+def inference_batch_size(backbone: Backbone, runtime: Runtime) -> int:
+    height, width = backbone.preprocessing.size
+    fits = _CPU_BATCH_PIXELS // (height * width) if runtime.device.type == "cpu" else _MAX_BATCH
+    return runtime.batch_size or min(max(1, fits), _MAX_BATCH)
+
+
+def _map_ahead(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
+    """`map` on single-threaded workers, which stay a bounded distance ahead of the reader."""
+    threads_before = torch.get_num_threads()
+    pool = ThreadPoolExecutor(threads, initializer=_use_one_thread)
+    pending: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > 2 * threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(threads_before)
+
+
+def _use_one_thread() -> None:
+    torch.get_num_threads()  # A thread's first call takes the process-wide count, which must come before ours.
+    torch.set_num_threads(1)

@@ -1,0 +1,66 @@
+"""Finds a model's files, in a folder or on the Hub."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import snapshot_download
+from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError
+
+from hf_fairda.errors import FairDAError
+from hf_fairda.files import check_format_version
+
+CLIP_WEIGHTS = "open_clip_model.safetensors"
+_CONFIGS = ["config.json", "preprocessor_config.json", "processor_config.json", "open_clip_config.json"]
+
+
+class Repository:
+    """A model's folder. From the Hub, only configs and one set of weights are fetched, never code."""
+
+    def __init__(self, name: str | os.PathLike[str], token: str | None = None) -> None:
+        local = Path(name).expanduser()
+        self.hub_id = None if local.is_dir() else str(name)
+        self.name = self.hub_id or local.resolve().name
+        self._token = token
+        self.folder = self._download(_CONFIGS) if self.hub_id else local
+        if not (self.folder / "config.json").exists():
+            hint = f" Did you mean {local / 'model'}?" if (local / "model" / "config.json").exists() else ""
+            raise FairDAError(f"{name} has no config.json, so it is not a timm or transformers model.{hint}")
+        self.config = self._read("config.json")
+        check_format_version(self.config.get("fairda_format_version", 0), name)
+        self.clip_config = self._read_clip_config()
+        if self.hub_id:
+            self._download([CLIP_WEIGHTS] if self.clip_config else ["model*.safetensors", "model.safetensors.*json"])
+            if not any(self.folder.glob("*.safetensors")):
+                self._download(["pytorch_model.bin"])
+
+    @property
+    def is_timm(self) -> bool:
+        return "architecture" in self.config and self.config.get("model_type") in (None, "timm_wrapper")
+
+    def _read(self, name: str) -> dict[str, Any]:
+        return json.loads((self.folder / name).read_bytes())
+
+    def _read_clip_config(self) -> dict[str, Any] | None:
+        """The open_clip config, where the text tower is the original CLIP's."""
+        if not self.is_timm or not (self.folder / "open_clip_config.json").exists():
+            return None
+        config = self._read("open_clip_config.json")["model_cfg"]
+        original = {"context_length", "vocab_size", "width", "heads", "layers"}
+        return config if set(config["text_cfg"]) <= original and not config.get("custom_text") else None
+
+    def _download(self, patterns: list[str]) -> Path:
+        assert self.hub_id
+        try:
+            return Path(snapshot_download(self.hub_id, allow_patterns=patterns, token=self._token))
+        except LocalEntryNotFoundError as error:
+            raise FairDAError(
+                f"'{self.hub_id}' is not a folder or in the cache, and the Hub cannot be reached. "
+                "Connect once to download it, or pass a folder."
+            ) from error
+        except (HFValidationError, HfHubHTTPError) as error:
+            raise FairDAError(
+                f"'{self.hub_id}' is neither a folder nor a Hub model that you can read. "
+                "Check the spelling; for a private model, run `hf auth login`."
+            ) from error

@@ -1,0 +1,41 @@
+"""The papers' parameter groups and learning-rate schedules."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from hf_fairda.arguments import FairDAArguments
+from hf_fairda.methods.base import Task
+from hf_fairda.training.module import AdaptationModel
+
+_FIRST_EPOCH_RATE = 1e-5
+
+
+def parameter_groups(model: AdaptationModel, args: FairDAArguments) -> list[dict[str, Any]]:
+    """New layers first, so that theirs is the rate that is logged."""
+    assert args.learning_rate is not None
+    rates = {args.learning_rate: [*model.head.parameters(), *model.method.parameters()]}
+    if model.backbone is not None:
+        rates.setdefault(args.learning_rate * args.backbone_lr_scale, []).extend(model.backbone.parameters())
+    return [
+        {"params": [p for p in parameters if p.requires_grad], "lr": rate, "weight_decay": args.weight_decay}
+        for rate, parameters in rates.items()
+    ]
+
+
+def rate_factor(decay: str, args: FairDAArguments, task: Task) -> Callable[[int], float]:
+    """`inverse` is (1 + gamma t)^-0.75; `epoch_cosine` is PDA's cosine per epoch, after one nearly still epoch."""
+    gamma = 10 / max(1, task.steps) if args.lr_gamma is None else args.lr_gamma
+    warmup = args.get_warmup_steps(task.steps)
+    epochs = math.ceil(task.steps / task.steps_per_epoch)
+
+    def inverse(step: int) -> float:
+        return min(1, (step + 1) / max(1, warmup)) * (1 + gamma * step) ** -0.75
+
+    def epoch_cosine(step: int) -> float:
+        epoch = step // task.steps_per_epoch
+        if epoch == 0 and epochs > 1 and args.learning_rate:
+            return _FIRST_EPOCH_RATE / args.learning_rate
+        return (1 + math.cos(math.pi * epoch / epochs)) / 2
+
+    return {"inverse": inverse, "epoch_cosine": epoch_cosine}[decay]

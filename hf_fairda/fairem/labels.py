@@ -6,9 +6,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from .centres import CentreModel
+from .geometry import balanced_weights, principal_directions
+from .graph import NeighbourGraph
+from .priors import NameEvidence, share_bias, softmax
+from .sampling import CHUNK_ROWS, balanced_rows, sample_rows
 from .settings import FairEMSettings
 
+_PRIOR_STRENGTH = 0.4
+_FINAL_SHARPNESS = 0.35
+_GRAPH_ROUNDS = (0, 2)
 
+
+@torch.no_grad()
 def pseudo_label(
     source: Sequence[Tensor],
     source_labels: Tensor,
@@ -17,11 +27,70 @@ def pseudo_label(
     settings: FairEMSettings,
     zero_shot: Tensor | None = None,
 ) -> Tensor:
-    xs, xt = (torch.cat([F.normalize(part) for part in domain], 1) for domain in (source, target))
-    xs, xt = F.normalize(xs - xs.mean(0)), F.normalize(xt - xt.mean(0))
-    anchors = F.normalize(F.one_hot(source_labels, num_classes).float().T @ xs)
-    prior = 0 if zero_shot is None else zero_shot / 2
-    posterior = (20 * xt @ anchors.T + prior).softmax(1)
-    for _ in range(settings.rounds):
-        posterior = (20 * xt @ F.normalize(posterior.T @ xt + 3 * anchors).T + prior).softmax(1)
+    """The target's [N, C] class posterior. A class without source rows gets 0.
+
+    `source` and `target` hold one [N, D] fp32 CPU tensor per encoder, or per part of an encoder's output (DINOv2's CLS
+    token and its mean patch token). `zero_shot` is CLIP's [N, C] log-probabilities for the target.
+
+    1. L2-normalise each part and join the parts. Centre both domains on the mean of the source's class means, and
+       project them on the top principal directions.
+    2. Start from the source's class centres, whitened by its within-class covariance. The first shift between the
+       domains is half the target's mean under inverse-density weights (`density_start`).
+    3. Repeat `rounds` times:
+       - Score each shifted, whitened row: 28 x its cosine to each centre, plus 6 x a class-balanced ridge regression on
+         the source (`source_vote`), plus the evidence of the class names where they prove meaningful.
+       - Add a bias that evens out nearly even class shares and, after the first round, uses uneven ones as a prior
+         (`adapt_shares`). Smooth the posterior over the target's nearest-neighbour graph (`neighbours`), which is
+         built in the first round and again in the third.
+       - Estimate the shift as the mean, over the classes present, of target mean less source mean (`track_shift`).
+         Neither label shift nor absent classes bias it.
+       - Move each centre to its target rows, with the source's centre as 2.5 more rows, and a quarter of the way back.
+       - Whiten with the within-class covariance of both domains, plus 0.6 x that of the centres' drift from source to
+         target (`discount_drift`), shrunk towards the identity (`shrinkage`).
+    4. Score once more, with the logits x 0.35 and half the prior. The soft posterior lets the class-balanced head give
+       doubtful rows to the rarer class.
+
+    Beyond `max_rows` rows a domain, these steps see a sample, and the other target rows get step 4 without the graph.
+    """
+    known, labels = source_labels.unique(return_inverse=True)
+    kept, sample = balanced_rows(labels, settings.max_rows), sample_rows(len(target[0]), settings.max_rows)
+    labels, source_rows, rows = labels[kept], _join(source, kept), _join(target, sample)
+    origin = balanced_weights(labels) @ source_rows
+    basis = principal_directions(source_rows, labels, rows, settings.directions(len(known)))
+    source_rows, rows = source_rows.sub_(origin) @ basis, rows.sub_(origin) @ basis
+
+    model = CentreModel(source_rows, labels, rows, settings)
+    names = None if zero_shot is None else NameEvidence(zero_shot[sample][:, known], softmax(model.logits(rows)))
+
+    def score(projected: Tensor, ids: Tensor) -> Tensor:
+        if names is None or zero_shot is None:
+            return model.logits(projected)
+        return model.logits(projected) + settings.zero_shot_weight * names(zero_shot[ids][:, known])
+
+    for step in range(settings.rounds + 1):
+        last = step == settings.rounds
+        if step in _GRAPH_ROUNDS:
+            graph = NeighbourGraph(model.embed(rows), settings.neighbours, len(known))
+        logits = score(rows, sample) * (_FINAL_SHARPNESS if last else 1)
+        # The first counts are too rough for a prior: a class that they miss would never come back.
+        strength = 0 if step == 0 else _PRIOR_STRENGTH / 2 if last else _PRIOR_STRENGTH
+        bias = share_bias(logits, strength) if settings.adapt_shares else torch.zeros(len(known))
+        smoothed = graph.smooth(softmax(logits + bias))
+        if not last:
+            model.update(rows, smoothed)
+
+    posterior = torch.zeros(len(target[0]), num_classes)
+    posterior[sample[:, None], known] = smoothed
+    everything = torch.arange(len(posterior))
+    for ids in everything[~torch.isin(everything, sample)].split(CHUNK_ROWS):
+        logits = score((_join(target, ids) - origin) @ basis, ids)
+        posterior[ids[:, None], known] = softmax(_FINAL_SHARPNESS * logits + bias)
     return posterior
+
+
+def _join(parts: Sequence[Tensor], ids: Tensor) -> Tensor:
+    """The chosen rows with every part at unit length, filled in chunks to spare a second copy."""
+    joined = torch.empty(len(ids), sum(part.shape[1] for part in parts))
+    for chunk, out in zip(ids.split(CHUNK_ROWS), joined.split(CHUNK_ROWS), strict=True):
+        torch.cat([F.normalize(part[chunk]) for part in parts], 1, out=out)
+    return joined

@@ -1,0 +1,69 @@
+"""The model that EM refines: a shift between the domains, class centres and a metric."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .geometry import class_means, one_hot, presence, scatter, whitener
+from .graph import cluster_balanced_mean
+from .settings import FairEMSettings
+
+_COSINE_SCALE = 28.0
+_VOTE_SCALE = 6.0
+_VOTE_PENALTY = 0.3
+_ANCHOR_ROWS = 2.5
+_ANCHOR_SHARE = 0.25
+_DRIFT_WEIGHT = 0.6
+
+
+class CentreModel:
+    """Scores target rows by their cosine, after shifting and whitening, to one centre per class.
+
+    Rows of both domains come centred on the mean of the source's class means. Every class has a source row.
+    """
+
+    def __init__(self, source: Tensor, labels: Tensor, target: Tensor, settings: FairEMSettings) -> None:
+        self.settings = settings
+        self.source = F.normalize(source)
+        self.membership = one_hot(labels, int(labels.max()) + 1)
+        self.source_means = class_means(source, self.membership)
+        self.anchors = class_means(self.source, self.membership)
+        self.source_scatter = scatter(self.source - self.anchors[labels])
+        # Label shift moves the target's mean too, and no start can tell the two apart: go half way.
+        self.shift = cluster_balanced_mean(target) / 2 if settings.density_start else target.mean(0)
+        self._place(self.anchors, self.source_scatter)
+
+    def embed(self, target: Tensor) -> Tensor:
+        return F.normalize((target - self.shift) @ self.whitener)
+
+    def logits(self, target: Tensor) -> Tensor:
+        return self.embed(target) @ self.weight.T
+
+    def update(self, target: Tensor, posterior: Tensor) -> None:
+        """The M step. Rows count by their posterior times the square of their confidence."""
+        membership = posterior * posterior.amax(1, keepdim=True).square()
+        mass = membership.sum(0)
+        if self.settings.track_shift:
+            self.shift = presence(mass) @ (class_means(target, membership) - self.source_means)
+        rows = F.normalize(target - self.shift)
+        centres = (membership.T @ rows + _ANCHOR_ROWS * self.anchors) / (mass + _ANCHOR_ROWS)[:, None]
+        # Whitening by a few rows' residuals would erase the very evidence that those rows are mislabelled.
+        target_share = len(rows) / (2 * len(rows) + rows.shape[1])
+        covariance = self.source_scatter.lerp(scatter(rows - posterior @ centres), target_share)
+        if self.settings.discount_drift:
+            covariance += _DRIFT_WEIGHT * scatter(centres - self.anchors)
+        self._place(centres.lerp(self.anchors, _ANCHOR_SHARE), covariance)
+
+    def _place(self, centres: Tensor, covariance: Tensor) -> None:
+        self.whitener = whitener(covariance, self.settings.shrinkage)
+        self.weight = _COSINE_SCALE * F.normalize(centres @ self.whitener)
+        if self.settings.source_vote:
+            self.weight += _VOTE_SCALE * self._ridge()
+
+    def _ridge(self) -> Tensor:
+        """[C, D] class-balanced ridge regression from the whitened source to its one-hot labels."""
+        rows = F.normalize(self.source @ self.whitener)
+        targets = self.membership / self.membership.sum(0) / self.membership.shape[1]
+        gram = rows.T @ (rows * targets.sum(1, keepdim=True))
+        penalty = _VOTE_PENALTY / len(gram) * torch.eye(len(gram))
+        return torch.cholesky_solve(rows.T @ targets, torch.linalg.cholesky(gram + penalty)).T

@@ -13,7 +13,7 @@ from .priors import NameEvidence, share_bias, softmax
 from .sampling import CHUNK_ROWS, balanced_rows, sample_rows
 from .settings import FairEMSettings
 
-_PRIOR_STRENGTH = 0.4
+_PRIOR_STRENGTH = 0.7
 _FINAL_SHARPNESS = 0.35
 _GRAPH_ROUNDS = (0, 2)
 
@@ -45,7 +45,7 @@ def pseudo_label(
        - Estimate the shift as the mean, over the classes present, of target mean less source mean (`track_shift`).
          Neither label shift nor absent classes bias it.
        - Move each centre to its target rows, with the source's centre as 2.5 more rows, and a quarter of the way back.
-       - Whiten with the within-class covariance of both domains, plus 0.6 x that of the centres' drift from source to
+       - Whiten with the within-class covariance of both domains, plus 0.3 x that of the centres' drift from source to
          target (`discount_drift`), shrunk towards the identity (`shrinkage`).
     4. Score once more, with the logits x 0.35 and half the prior. The soft posterior lets the class-balanced head give
        doubtful rows to the rarer class.

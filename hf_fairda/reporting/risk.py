@@ -1,30 +1,68 @@
-"""Which classes are likely to be the worst, estimated without target labels."""
+"""Which classes are likely to be a model's worst, estimated without target labels."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
+
+from ..fairem import FairEMSettings, pseudo_label
+
+_REFERENCE = FairEMSettings(max_rows=15_000)
+_ROWS_PER_CLASS = 3
 
 
 @dataclass(frozen=True)
 class ClassRisk:
+    """Estimates, one per class."""
+
     risk: np.ndarray
+    """From 0 to 1, higher is worse. It ranks the classes; it is not a calibrated error rate."""
     confused_with: np.ndarray
+    """The id of the other class that is likely to be predicted most often for this class's images."""
     shares: np.ndarray
+    """The class's share of the target."""
 
 
 def estimate_risk(
     target_logits: Tensor, target_features: Tensor, source_features: Tensor, source_labels: Tensor
 ) -> ClassRisk:
-    posterior = target_logits.softmax(1)
-    confusion = posterior.T @ F.one_hot(posterior.argmax(1), posterior.shape[1]).float()
-    risk = 1 - confusion.diagonal() / confusion.sum(1).clamp(min=1e-9)
-    return ClassRisk(risk.numpy(), confusion.fill_diagonal_(-1).argmax(1).numpy(), posterior.mean(0).numpy())
+    """Score a model's predictions against FairEM's posterior on its features, as if that were the truth.
+
+    A class's risk is the share of its posterior mass on rows predicted as another class. Only the predictions are used,
+    so it does not matter how a method scales its logits. A mistake that the features themselves make stays unseen, and
+    a class that the target lacks looks risky: its share tells the two apart.
+    """
+    num_classes = target_logits.shape[1]
+    posterior = pseudo_label(
+        [source_features.detach().float().cpu()],
+        source_labels.cpu(),
+        [target_features.detach().float().cpu()],
+        num_classes,
+        _REFERENCE,
+    )
+    confusion = torch.zeros(num_classes, num_classes).index_add_(0, target_logits.argmax(1).cpu(), posterior).T.double()
+    mass = confusion.sum(1)
+    risk = 1 - confusion.diagonal() / mass.clamp(min=1e-30)
+    # Soft mass overstates rare classes, so the shares count each row once, for its most likely class.
+    shares = posterior.argmax(1).bincount(minlength=num_classes).double() / len(posterior)
+    return ClassRisk(risk.numpy(), confusion.fill_diagonal_(-1).argmax(1).numpy(), shares.numpy())
 
 
 def rows_to_review(target_logits: Tensor, risk: ClassRisk, count: int = 30) -> list[int]:
-    posterior = target_logits.softmax(1)
-    doubt = (posterior * (1 - posterior)) @ torch.from_numpy(risk.risk).float()
-    return doubt.argsort(descending=True, stable=True)[:count].tolist()
+    """The target rows most worth labelling: for the riskiest classes in turn, the row nearest that class's boundary."""
+    logits = target_logits.detach().float().cpu()
+    count = min(count, len(logits))
+    if count <= 0:
+        return []
+    # Classes that the target seems to lack come last.
+    classes = np.lexsort((-risk.risk, risk.shares == 0))[: -(-count // _ROWS_PER_CLASS)].tolist()
+    top = logits.topk(min(2, logits.shape[1]))
+    queues = []
+    for label in classes:
+        rival = torch.where(top.indices[:, 0] == label, top.values[:, -1], top.values[:, 0])
+        queues.append(iter((logits[:, label] - rival).abs().argsort(stable=True)[:count].tolist()))
+    chosen: dict[int, None] = {}
+    for turn in range(count):
+        chosen[next(row for row in queues[turn % len(queues)] if row not in chosen)] = None
+    return list(chosen)

@@ -14,7 +14,7 @@ from hf_fairda.hardware import best_device, has_native_bf16, use_cpu_threads
 from hf_fairda.values import convert
 
 _UNSUPPORTED = {
-    "load_best_model_at_end": "It would choose with target labels; to do that knowingly, use --checkpoint_selection oracle.",
+    "load_best_model_at_end": "It chooses with target labels, which takes --checkpoint_selection oracle.",
     "auto_find_batch_size": "The losses depend on the batch size, so set --per_device_train_batch_size yourself.",
     "label_smoothing_factor": "Each method defines its own source loss.",
     "ignore_data_skip": "Resuming skips to its place at no cost.",
@@ -31,6 +31,7 @@ class FairDAArguments(TrainingArguments):
     Every field is described in docs/options.md.
     """
 
+    output_dir: str = "trainer_output"
     per_device_train_batch_size: int | None = None
     per_device_eval_batch_size: int | None = None
     num_train_epochs: float | None = None
@@ -60,7 +61,7 @@ class FairDAArguments(TrainingArguments):
     overwrite_output_dir: bool = False
 
     def __post_init__(self) -> None:
-        self.output_dir = None if self.output_dir is None else os.fspath(self.output_dir)  # type: ignore[has-type]
+        self.output_dir = os.fspath(self.output_dir)
         self._check()
         use_cpu_threads(self.cpu_threads)
         self.use_cpu: bool = self.use_cpu or best_device().type == "cpu"

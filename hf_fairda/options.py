@@ -15,14 +15,15 @@ from hf_fairda.recipes import read_recipe
 from hf_fairda.values import convert, parse_pairs
 
 _RESOLVED = (
-    "max_steps per_device_train_batch_size gradient_accumulation_steps learning_rate backbone_lr_scale lr_gamma "
-    "weight_decay momentum nesterov max_grad_norm augmentation checkpoint_selection worst_n bf16 fp16 seed"
-).split()  # fmt: skip
+    *("max_steps", "per_device_train_batch_size", "gradient_accumulation_steps", "learning_rate", "backbone_lr_scale"),
+    *("lr_gamma", "weight_decay", "momentum", "nesterov", "max_grad_norm", "augmentation", "checkpoint_selection"),
+    *("worst_n", "bf16", "fp16", "seed"),
+)
 _OF_THIS_LAUNCH = {"output_dir", "push_to_hub", "resume_from_checkpoint", "overwrite_output_dir", "num_train_epochs"}
 
 
 def option_types() -> dict[str, Any]:
-    types = {}
+    types: dict[str, Any] = {}
     for kind in (RunArguments, FairDAArguments):
         hints = get_type_hints(kind)
         types |= {field.name: hints[field.name] for field in fields(kind) if field.init}
@@ -78,7 +79,7 @@ def build_arguments(options: dict[str, Any]) -> tuple[RunArguments, FairDAArgume
 
 def run_recipe(options: dict[str, Any], run: RunArguments, resolved: FairDAArguments, method: Method) -> str:
     """The text of `run.yaml`, which repeats the run from any working directory."""
-    settings = asdict(run) | {"method": method.full_name, "method_args": method.settings}
+    settings: dict[str, Any] = asdict(run) | {"method": method.full_name, "method_args": method.settings}
     for name in ("source", "target", "eval_data", "data_root", "backbone"):
         settings[name] = _anchored(settings[name])
     settings["teacher"] = run.teacher and [_anchored(name) for name in run.teacher]

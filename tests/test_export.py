@@ -13,9 +13,8 @@ from transformers import pipeline
 from hf_fairda import FairDAError, load_domain, load_model
 from hf_fairda.models.heads import MLPHead
 
-FAMILIES = (
-    "timm_cnn timm_vit timm_distilled timm_clip dinov2 transformers_clip transformers_vit transformers_cnn".split()
-)
+FAMILIES = ["timm_cnn", "timm_vit", "timm_distilled", "timm_clip"]
+FAMILIES += ["dinov2", "transformers_clip", "transformers_vit", "transformers_cnn"]
 
 
 def pipeline_probabilities(folder, dataset):

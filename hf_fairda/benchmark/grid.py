@@ -57,6 +57,8 @@ def plan(flags: dict[str, Any], output_dir: Path) -> tuple[list[Cell], list[str]
     shared = {name: value for name, value in flags.items() if name not in _DEFAULTS}
     if clash := shared.keys() & _PER_RUN.keys():
         raise FairDAError(f"--{min(clash)} is for a single run. Use {_PER_RUN[min(clash)]}.")
+    if typed.get("data") == "digits":
+        shared.setdefault("recipe", "digits")
     grid = _DEFAULTS | _section(shared.get("recipe"))
     cells: list[Cell] = []
     for part in [{}] if typed.keys() & {"data", "tasks"} else grid["parts"]:
@@ -119,7 +121,7 @@ def _domains(data: str) -> tuple[dict[str, str], dict[str, Any]]:
 
         folder = write_demo_files(cache_dir() / f"digits-{__version__}")
         domains = {name: str(folder / name) for name in ("rendered", "handwritten")}
-        return domains, {"recipe": "digits", "backbone": str(folder / "network")}
+        return domains, {"backbone": str(folder / "network")}
     folder = Path(data).expanduser().resolve()
     if not folder.is_dir():
         raise unknown_name("benchmark or folder", data, [*BENCHMARKS, "digits"])

@@ -111,7 +111,7 @@ def _published(data: str, methods: list[str], columns: list[tuple[float, list[st
         cells = []
         for ratio, tasks, metric in columns:
             values = [known.get((ratio, task, metric), np.nan) for task in tasks]
-            value = known.get((ratio, f"mean of {len(tasks)}", metric), np.mean(values))
+            value = known.get((ratio, f"mean of {len(tasks)}", metric), float(np.mean(values)))
             cells.append("" if np.isnan(value) else f"{value:.1f}")
         rows += [[method, backbone, *cells]] if method in methods and any(cells) else []
     return rows

@@ -25,6 +25,7 @@ def run(args: argparse.Namespace) -> None:
     worst_n = convert(args.worst_n, list[int] | None, "--worst_n")
     if args.model and not args.data:
         raise FairDAError("--model needs labelled images: add --data.")
+    from hf_fairda.data.domains import drop_unreadable
     from hf_fairda.data.load import load_domain
     from hf_fairda.reporting.predictions import score_predictions_file
     from hf_fairda.reporting.terminal import format_summary
@@ -32,8 +33,11 @@ def run(args: argparse.Namespace) -> None:
     if args.model:
         scores = start_prediction(args).score(worst_n)
     else:
-        data = load_domain(args.data, args.data_root, split="test") if args.data else None
+        data, unreadable = None, list[str]()
+        if args.data:
+            data, unreadable = drop_unreadable(load_domain(args.data, args.data_root, split="test"))
         scores = score_predictions_file(args.predictions, worst_n, data)
+        scores["unreadable"] = {"evaluation": unreadable} if unreadable else {}
     results = {"format_version": FORMAT_VERSION} | scores
     if args.output:
         write_text(args.output, json.dumps(results, indent=2, ensure_ascii=False) + "\n")

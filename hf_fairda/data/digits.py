@@ -29,9 +29,10 @@ def write_digits(folder: Path) -> None:
 
 def _render(digit: int, font: ImageFont.FreeTypeFont, rng: np.random.Generator) -> Image.Image:
     canvas = Image.new("L", (72, 72))
-    ImageDraw.Draw(canvas).text((36, 36), str(digit), 255, font, anchor="mm", stroke_width=int(rng.integers(2)))
-    glyph = canvas.rotate(rng.uniform(-12, 12), Image.Resampling.BILINEAR)
-    width = int(rng.integers(17, 25))
+    ImageDraw.Draw(canvas).text((36, 36), str(digit), 255, font, anchor="mm", stroke_width=int(rng.integers(3)))
+    corners = np.array([0, 0, 0, 72, 72, 72, 72, 0]) + rng.uniform(-14, 14, 8)
+    glyph = canvas.transform(canvas.size, Image.Transform.QUAD, corners.tolist(), Image.Resampling.BILINEAR)
+    width = int(rng.integers(14, 24) if digit == 1 else rng.integers(19, 26))
     framed = Image.new("L", (32, 32))
     framed.paste(glyph.crop(glyph.getbbox()).resize((width, 32)), ((32 - width) // 2 + int(rng.integers(-1, 2)), 0))
     return framed.resize((_SIDE, _SIDE), Image.Resampling.BOX)

@@ -1,7 +1,7 @@
 """FairEM as a method: a fitted head, and its pseudo-labels as targets when the backbone is fine-tuned."""
 
 from dataclasses import fields, make_dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -11,8 +11,8 @@ from hf_fairda.fairem import FairEMSettings, fit_head, pseudo_label
 from hf_fairda.methods.base import Batch, Method, Predictor, Schedule, Task
 from hf_fairda.models.heads import Head, MLPHead
 
-
-_Constants = make_dataclass(
+# Every constant of the solver is a setting of the method.
+_Constants: Any = make_dataclass(
     "_Constants", [(f.name, f.type, f.default) for f in fields(FairEMSettings)], eq=False, kw_only=True
 )
 
@@ -22,6 +22,10 @@ class Fairem(Method, _Constants):
     citation: ClassVar[str] = "FairEM, the default method of hf_fairda"
 
     balanced_source: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.solver = FairEMSettings(**{field.name: getattr(self, field.name) for field in fields(FairEMSettings)})
 
     def schedule(self, frozen: bool) -> Schedule:
         return Schedule(steps=0, epochs=0) if frozen else Schedule(steps=500, epochs=5, learning_rate=0.01)
@@ -40,9 +44,9 @@ class Fairem(Method, _Constants):
         else:
             zero_shot = task.clip_text.load(task.class_names).zero_shot(target) if task.clip_text else None
             sources, targets = source.chunk(task.feature_parts, dim=1), target.chunk(task.feature_parts, dim=1)
-            posterior = pseudo_label(sources, task.source_labels, targets, task.num_classes, self, zero_shot)
+            posterior = pseudo_label(sources, task.source_labels, targets, task.num_classes, self.solver, zero_shot)
         self.pseudo_labels.copy_(posterior.argmax(1))
-        head.set_affine(*fit_head(source, task.source_labels, target, posterior, self))
+        head.set_affine(*fit_head(source, task.source_labels, target, posterior, self.solver))
 
     def target_groups(self) -> Tensor:
         return self.pseudo_labels

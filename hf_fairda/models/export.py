@@ -11,6 +11,7 @@ from transformers import AutoImageProcessor, AutoModelForImageClassification
 
 from hf_fairda.errors import FairDAError
 from hf_fairda.models.classifier import ImageClassifier
+from hf_fairda.models.repository import quiet_loading
 
 LOGIT_TOLERANCE = 1e-4
 _FILES = ("preprocessor_config.json", "config.json", "model.safetensors")
@@ -63,6 +64,7 @@ def _save_portable(classifier: ImageClassifier, folder: Path) -> None:
     model.save_pretrained(folder)
 
 
+@quiet_loading()
 def _mismatch(classifier: ImageClassifier, folder: Path, probes: Sequence[Image.Image]) -> str | None:
     """Load the export as its users will, and say how it differs."""
     model = AutoModelForImageClassification.from_pretrained(folder)

@@ -2,17 +2,39 @@
 
 import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from huggingface_hub import snapshot_download
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError
+from huggingface_hub.utils import tqdm
+from transformers.utils import logging
 
 from hf_fairda.errors import FairDAError
 from hf_fairda.files import check_format_version
 
 CLIP_WEIGHTS = "open_clip_model.safetensors"
 _CONFIGS = ["config.json", "preprocessor_config.json", "processor_config.json", "open_clip_config.json"]
+
+
+@contextmanager
+def quiet_loading() -> Iterator[None]:
+    """Without transformers' advice to the user, for loads whose outcome we check ourselves."""
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+
+
+class _LateBar(tqdm):
+    """Shows only for a real download, not for a look into the cache."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options | {"delay": 1})
 
 
 class Repository:
@@ -53,7 +75,7 @@ class Repository:
     def _download(self, patterns: list[str]) -> Path:
         assert self.hub_id
         try:
-            return Path(snapshot_download(self.hub_id, allow_patterns=patterns, token=self._token))
+            return Path(snapshot_download(self.hub_id, allow_patterns=patterns, token=self._token, tqdm_class=_LateBar))
         except LocalEntryNotFoundError as error:
             raise FairDAError(
                 f"'{self.hub_id}' is not a folder or in the cache, and the Hub cannot be reached. "

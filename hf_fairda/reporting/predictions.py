@@ -39,7 +39,12 @@ def write_predictions(path: str | Path, rows: Iterable[PredictionRow], labelled:
         writer.writerow(columns)
         for row in rows:
             confidence = "" if row.confidence is None else f"{row.confidence:.6f}"
-            cells = spreadsheet_text(row.path), spreadsheet_text(row.prediction), confidence, spreadsheet_text(row.label or "")
+            cells = (
+                spreadsheet_text(row.path),
+                spreadsheet_text(row.prediction),
+                confidence,
+                spreadsheet_text(row.label or ""),
+            )
             writer.writerow(cells[: len(columns)])
 
 

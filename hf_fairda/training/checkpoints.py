@@ -1,6 +1,7 @@
 """Checkpoints that are either whole or ignored, and that only resume the run which wrote them."""
 
 import json
+import logging
 import re
 import zipfile
 from pathlib import Path
@@ -15,6 +16,9 @@ from hf_fairda.files import FORMAT_VERSION, check_format_version, remove, staged
 
 WEIGHTS, MANIFEST, STATE = "model.safetensors", "fairda.json", "trainer_state.json"
 CANDIDATES, RESULTS = "candidates", "results.json"
+
+# Trainer says this whenever checkpoints come within a second of each other, as they do on cached features.
+logging.getLogger("transformers.trainer_utils").addFilter(lambda record: "mtime may not" not in record.getMessage())
 
 
 def save_weights(model: nn.Module, path: Path) -> None:

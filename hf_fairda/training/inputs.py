@@ -57,13 +57,15 @@ class FeatureStore:
     def fingerprint(self) -> str:
         return self.backbone.fingerprint()
 
+    def disk_cache(self, view: int = 0) -> FeatureCache:
+        runtime = self.runtime
+        rounding = runtime.device.type, runtime.dtype, inference_batch_size(self.backbone, runtime)
+        return FeatureCache(f"{_FEATURES_VERSION} {self.fingerprint} {rounding} {view}", self.backbone.dim)
+
     def cached(self, domain: DomainImages, view: int = 0) -> Tensor:
         """[N, D] of the test view, or of the numbered strong view."""
         if (domain.fingerprint, view) not in self._kept:
-            runtime = self.runtime
-            rounding = runtime.device.type, runtime.dtype, inference_batch_size(self.backbone, runtime)
-            cache = FeatureCache(f"{_FEATURES_VERSION} {self.fingerprint} {rounding} {view}", self.backbone.dim)
-            features = torch.empty(len(domain), self.backbone.dim)
+            cache, features = self.disk_cache(view), torch.empty(len(domain), self.backbone.dim)
             missing = union(cache.read_into(features, domain.digests))
 
             def store(rows: list[int]) -> None:

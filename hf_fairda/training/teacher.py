@@ -26,7 +26,7 @@ def add_pseudo_labels(
     """`target` with a `pseudo_label` column from FairEM on the teachers' features. `FairDATrainer` learns from it."""
     names = source.features["label"].names
     source_images, target_images = DomainImages(source), DomainImages(target)
-    sources, targets, zero_shots = [], [], []
+    sources, targets, zero_shots = (list[torch.Tensor]() for _ in range(3))
     for teacher in [teachers] if isinstance(teachers, str) else teachers:
         backbone = load_model(teacher, names, token=token).backbone
         store = FeatureStore(backbone, runtime or Runtime.best(), quiet)

@@ -26,6 +26,7 @@ from hf_fairda.reporting.scores import check_worst_n, headline_scores
 from hf_fairda.training import checkpoints
 from hf_fairda.training.batches import PairedBatches
 from hf_fairda.training.callbacks import BetweenSteps
+from hf_fairda.training.distributed import copy_buffers_from_first
 from hf_fairda.training.inputs import DomainImages, FeatureStore
 from hf_fairda.training.loss_log import LossLog
 from hf_fairda.training.module import AdaptationModel
@@ -47,6 +48,7 @@ class FairDATrainer(Trainer):
     loss_is_scaled_for_ga = False
     args: FairDAArguments
     model: AdaptationModel
+    control: Any
 
     def __init__(
         self,
@@ -174,6 +176,8 @@ class FairDATrainer(Trainer):
         started = time.time()
         if not checkpoint:
             self.method.prepare(self.task, self.classifier.head, self.predictor)
+            # Unlike machines round differently; all start from the first one's fit.
+            copy_buffers_from_first(self.model)
         if not self.task.steps:
             return self._finish_without_steps(started)
         self.batches.balance_target(self.method.target_groups())

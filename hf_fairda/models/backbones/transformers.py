@@ -14,7 +14,7 @@ from hf_fairda.errors import FairDAError
 from hf_fairda.files import FORMAT_VERSION
 from hf_fairda.models.backbones.base import Backbone, as_one_layer
 from hf_fairda.models.preprocessing import Geometry, ProcessorPreprocessing
-from hf_fairda.models.repository import Repository
+from hf_fairda.models.repository import Repository, quiet_loading
 
 # How features are read: the input of the stock classifier's last layer, CLIP's embedding, or a bare model's pooling.
 _LOADERS = {
@@ -47,14 +47,10 @@ class TransformersBackbone(Backbone):
         config = getattr(config, "vision_config", config)
         has_classifier = type(config) in MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING
         reading = "clip" if config.model_type == "clip_vision_model" else "classifier" if has_classifier else "pooled"
-        verbosity = transformers.logging.get_verbosity()
-        transformers.logging.set_verbosity_error()  # A missing classifier is expected; anything else is checked below.
-        try:
+        with quiet_loading():  # A missing classifier is expected; anything else is checked below.
             network, report = getattr(transformers, _LOADERS[reading]).from_pretrained(
                 repository.folder, config=config, dtype=torch.float32, output_loading_info=True
             )
-        finally:
-            transformers.logging.set_verbosity(verbosity)
         last_layers = _last_layers(network) if reading == "classifier" else []
         missing = [key for key in report["missing_keys"] if not key.endswith("num_batches_tracked")]
         if lost := [key for key in missing if key.rpartition(".")[0] not in last_layers]:

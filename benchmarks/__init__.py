@@ -1,0 +1,1 @@
+"""Speed, scale and accuracy measurements. Run each with `python -m benchmarks.<name>`."""

@@ -5,7 +5,7 @@ import torch
 
 from hf_fairda.errors import FairDAError
 from hf_fairda.fairem import FairEMSettings, fit_head, fit_probe, pseudo_label
-from hf_fairda.fairem.graph import NeighbourGraph, cluster_balanced_mean
+from hf_fairda.fairem.geometry import cluster_balanced_mean
 from hf_fairda.fairem.priors import share_bias
 from hf_fairda.fairem.regression import regress
 from hf_fairda.fairem.sampling import balanced_rows
@@ -171,7 +171,7 @@ def test_one_meaningless_name_does_not_empty_its_class():
 @pytest.mark.parametrize(
     "change",
     [{field.name: False} for field in dataclasses.fields(DEFAULTS) if field.type is bool and field.name != "shift_test"]
-    + [{"rounds": 0}, {"neighbours": 0}, {"shrinkage": 1}, {"dimensions": 16}, {"source_share": 1}],
+    + [{"rounds": 0}, {"shrinkage": 1}, {"dimensions": 16}, {"source_share": 1}],
     ids=str,
 )
 def test_each_setting_changes_the_model_and_leaves_it_working(change):
@@ -199,15 +199,6 @@ def test_the_cluster_balanced_mean_ignores_class_sizes():
     torch.testing.assert_close(cluster_balanced_mean(rows), torch.full((3,), 1 / 3), atol=0.03, rtol=0)
 
 
-def test_the_graph_corrects_a_doubtful_row_and_keeps_clusters_apart():
-    rows = torch.nn.functional.normalize(torch.eye(2, 9).repeat_interleave(15, 0) + 0.05 * World(0).noise(30, 9))
-    posterior = torch.eye(2).repeat_interleave(15, 0)
-    posterior[0] = torch.tensor([0.3, 0.7])
-    smoothed = NeighbourGraph(rows, 5, 2).smooth(posterior)
-    assert smoothed[0].argmax() == 0
-    torch.testing.assert_close(smoothed[15:], posterior[15:])
-
-
 @pytest.mark.parametrize(("counts", "favoured"), [([60, 50, 40], 2), ([200, 30, 5], 0)])
 def test_nearly_even_shares_are_evened_and_uneven_ones_believed(counts, favoured):
     logits = 8 * torch.eye(3).repeat_interleave(torch.tensor(counts), 0)
@@ -218,6 +209,6 @@ def test_the_regression_reaches_the_minimum_of_its_loss():
     world = World(0)
     rows, targets = world.noise(3000, 5) / 2, world.noise(3000, 3).softmax(1) / 3000
     targets[rows[:, 0] > 0.3, 0] *= 2
-    weight, bias = (part.clone().requires_grad_() for part in regress(rows, targets, 0.01, 100))
+    weight, bias = (part.clone().requires_grad_() for part in regress(rows, targets, 0.03, 100))
     (0.01 * (weight / 10).square().sum() - (targets * (rows @ weight.T + bias).log_softmax(1)).sum()).backward()
     assert max(weight.grad.abs().max(), bias.grad.abs().max()) < 1e-3

@@ -4,12 +4,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .geometry import class_means, one_hot, presence, scatter, whitener
-from .graph import cluster_balanced_mean
+from .geometry import class_means, cluster_balanced_mean, one_hot, scatter, whitener
 from .settings import FairEMSettings
 
 _COSINE_SCALE = 28.0
-_VOTE_SCALE = 6.0
+_VOTE_SCALE = 4.0
 _VOTE_PENALTY = 0.3
 _ANCHOR_ROWS = 2.5
 _ANCHOR_SHARE = 0.25
@@ -26,25 +25,19 @@ class CentreModel:
         self.settings = settings
         self.source = F.normalize(source)
         self.membership = one_hot(labels, int(labels.max()) + 1)
-        self.source_means = class_means(source, self.membership)
         self.anchors = class_means(self.source, self.membership)
         self.source_scatter = scatter(self.source - self.anchors[labels])
         # Label shift moves the target's mean too, and no start can tell the two apart: go half way.
         self.shift = cluster_balanced_mean(target) / 2 if settings.density_start else target.mean(0)
         self._place(self.anchors, self.source_scatter)
 
-    def embed(self, target: Tensor) -> Tensor:
-        return F.normalize((target - self.shift) @ self.whitener)
-
     def logits(self, target: Tensor) -> Tensor:
-        return self.embed(target) @ self.weight.T
+        return F.normalize((target - self.shift) @ self.whitener) @ self.weight.T
 
     def update(self, target: Tensor, posterior: Tensor) -> None:
         """The M step. Rows count by their posterior times the square of their confidence."""
         membership = posterior * posterior.amax(1, keepdim=True).square()
         mass = membership.sum(0)
-        if self.settings.track_shift:
-            self.shift = presence(mass) @ (class_means(target, membership) - self.source_means)
         rows = F.normalize(target - self.shift)
         centres = (membership.T @ rows + _ANCHOR_ROWS * self.anchors) / (mass + _ANCHOR_ROWS)[:, None]
         # Whitening by a few rows' residuals would erase the very evidence that those rows are mislabelled.

@@ -1,12 +1,15 @@
 """Class-balanced means, principal directions and whitening."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from .sampling import sample_rows, seeded
 
 TINY = 1e-12
-_DIRECTION_ROWS = 8192
+_DIRECTION_ROWS = 4096
+_DENSITY_ROWS = 2048
+_MEANS_WEIGHT = 10
 
 
 def one_hot(labels: Tensor, num_classes: int) -> Tensor:
@@ -24,6 +27,17 @@ def balanced_weights(labels: Tensor) -> Tensor:
     return weights / weights.sum()
 
 
+def cluster_balanced_mean(rows: Tensor) -> Tensor:
+    """A mean that weighs each row by the inverse of its density, so that a large class counts little more."""
+    rows = rows[sample_rows(len(rows), _DENSITY_ROWS)]
+    mean = rows.mean(0)
+    for _ in range(3):
+        unit = F.normalize(rows - mean)
+        density = (unit @ unit.T).relu_().square_().sum(1)
+        mean = F.normalize(1 / density.clamp(min=1), p=1, dim=0) @ rows
+    return mean
+
+
 def presence(mass: Tensor) -> Tensor:
     """Class weights that sum to 1: about equal for the classes that have rows, and 0 for the others."""
     present = mass / (mass + 1)
@@ -37,15 +51,18 @@ def scatter(rows: Tensor) -> Tensor:
 def principal_directions(source: Tensor, source_labels: Tensor, target: Tensor, count: int) -> Tensor:
     """[D, at most `count`] orthonormal directions of most variance within the domains, by subspace iteration.
 
-    The two domains weigh the same, and so do the source's classes.
+    The two domains weigh the same, and so do the source's classes. The source's class means weigh extra, so that
+    the directions that separate classes are kept even where other variation is larger.
     """
     if count >= source.shape[1]:
         return torch.eye(source.shape[1])
+    means = class_means(source, one_hot(source_labels, int(source_labels.max()) + 1))
+    means = (means - means.mean(0)) * (_MEANS_WEIGHT / len(means)) ** 0.5
     kept = sample_rows(len(source), _DIRECTION_ROWS)
     source, weights = source[kept], balanced_weights(source_labels[kept])
     target = target[sample_rows(len(target), _DIRECTION_ROWS)]
     rows = torch.cat(
-        [(source - weights @ source) * weights[:, None].sqrt(), (target - target.mean(0)) / len(target) ** 0.5]
+        [means, (source - weights @ source) * weights[:, None].sqrt(), (target - target.mean(0)) / len(target) ** 0.5]
     )
     basis = torch.randn(rows.shape[1], min(count, len(rows)), generator=seeded())
     for _ in range(3):

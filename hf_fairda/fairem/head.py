@@ -22,7 +22,7 @@ def fit_probe(
     weights = balanced_weights(labels)
     origin = weights @ rows
     scale = _unit_scale(rows.sub_(origin), origin)
-    weight, bias = regress(rows.mul_(scale), one_hot(labels, len(known)) * weights[:, None], penalty=1e-3, steps=40)
+    weight, bias = regress(rows.mul_(scale), one_hot(labels, len(known)) * weights[:, None], penalty=0.03, steps=40)
     return _on_raw_features(weight * scale, bias, origin, known, num_classes)
 
 
@@ -62,7 +62,7 @@ def fit_head(
     posterior = posterior if settings.soft_labels else assigned
     share = settings.source_share
     targets = torch.cat([membership * (share / membership.sum(0)), posterior * ((1 - share) / (posterior.sum(0) + 1))])
-    weight, bias = regress(rows.mul_(scale), targets.div_(targets.sum(0) * len(known)), penalty=1e-2, steps=20)
+    weight, bias = regress(rows.mul_(scale), targets.div_(targets.sum(0) * len(known)), penalty=0.3, steps=20)
     weight, bias = _on_raw_features(scale * weight @ (basis @ white).T, bias, origin, known, num_classes)
     if trust == 1:
         return weight, bias

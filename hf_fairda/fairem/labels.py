@@ -8,14 +8,13 @@ from torch import Tensor
 
 from .centres import CentreModel
 from .geometry import balanced_weights, principal_directions
-from .graph import NeighbourGraph
 from .priors import NameEvidence, share_bias, softmax
 from .sampling import CHUNK_ROWS, balanced_rows, sample_rows
 from .settings import FairEMSettings
 
 _PRIOR_STRENGTH = 0.7
+_FINAL_PRIOR_STRENGTH = 0.5
 _FINAL_SHARPNESS = 0.35
-_GRAPH_ROUNDS = (0, 2)
 
 
 @torch.no_grad()
@@ -34,23 +33,20 @@ def pseudo_label(
 
     1. L2-normalise each part and join the parts. Centre both domains on the mean of the source's class means, and
        project them on the top principal directions.
-    2. Start from the source's class centres, whitened by its within-class covariance. The first shift between the
+    2. Start from the source's class centres, whitened by its within-class covariance. The shift between the
        domains is half the target's mean under inverse-density weights (`density_start`).
     3. Repeat `rounds` times:
-       - Score each shifted, whitened row: 28 x its cosine to each centre, plus 6 x a class-balanced ridge regression on
+       - Score each shifted, whitened row: 28 x its cosine to each centre, plus 4 x a class-balanced ridge regression on
          the source (`source_vote`), plus the evidence of the class names where they prove meaningful.
        - Add a bias that evens out nearly even class shares and, after the first round, uses uneven ones as a prior
-         (`adapt_shares`). Smooth the posterior over the target's nearest-neighbour graph (`neighbours`), which is
-         built in the first round and again in the third.
-       - Estimate the shift as the mean, over the classes present, of target mean less source mean (`track_shift`).
-         Neither label shift nor absent classes bias it.
+         (`adapt_shares`).
        - Move each centre to its target rows, with the source's centre as 2.5 more rows, and a quarter of the way back.
        - Whiten with the within-class covariance of both domains, plus 0.3 x that of the centres' drift from source to
          target (`discount_drift`), shrunk towards the identity (`shrinkage`).
-    4. Score once more, with the logits x 0.35 and half the prior. The soft posterior lets the class-balanced head give
+    4. Score once more, with the logits x 0.35 and a weaker prior. The soft posterior lets the class-balanced head give
        doubtful rows to the rarer class.
 
-    Beyond `max_rows` rows a domain, these steps see a sample, and the other target rows get step 4 without the graph.
+    Beyond `max_rows` rows a domain, steps 1 to 3 estimate from a sample; step 4 scores every target row.
     """
     known, labels = source_labels.unique(return_inverse=True)
     kept, sample = balanced_rows(labels, settings.max_rows), sample_rows(len(target[0]), settings.max_rows)
@@ -67,24 +63,19 @@ def pseudo_label(
             return model.logits(projected)
         return model.logits(projected) + settings.zero_shot_weight * names(zero_shot[ids][:, known])
 
-    for step in range(settings.rounds + 1):
-        last = step == settings.rounds
-        if step in _GRAPH_ROUNDS:
-            graph = NeighbourGraph(model.embed(rows), settings.neighbours, len(known))
-        logits = score(rows, sample) * (_FINAL_SHARPNESS if last else 1)
-        # The first counts are too rough for a prior: a class that they miss would never come back.
-        strength = 0 if step == 0 else _PRIOR_STRENGTH / 2 if last else _PRIOR_STRENGTH
-        bias = share_bias(logits, strength) if settings.adapt_shares else torch.zeros(len(known))
-        smoothed = graph.smooth(softmax(logits + bias))
-        if not last:
-            model.update(rows, smoothed)
+    def bias(logits: Tensor, prior_strength: float) -> Tensor:
+        return share_bias(logits, prior_strength) if settings.adapt_shares else torch.zeros(len(known))
 
+    for step in range(settings.rounds):
+        logits = score(rows, sample)
+        # The first counts are too rough for a prior: a class that they miss would never come back.
+        model.update(rows, softmax(logits + bias(logits, _PRIOR_STRENGTH if step else 0)))
+
+    final_bias = bias(_FINAL_SHARPNESS * score(rows, sample), _FINAL_PRIOR_STRENGTH)
     posterior = torch.zeros(len(target[0]), num_classes)
-    posterior[sample[:, None], known] = smoothed
-    everything = torch.arange(len(posterior))
-    for ids in everything[~torch.isin(everything, sample)].split(CHUNK_ROWS):
+    for ids in torch.arange(len(posterior)).split(CHUNK_ROWS):
         logits = score((_join(target, ids) - origin) @ basis, ids)
-        posterior[ids[:, None], known] = softmax(_FINAL_SHARPNESS * logits + bias)
+        posterior[ids[:, None], known] = softmax(_FINAL_SHARPNESS * logits + final_bias)
     return posterior
 
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from .geometry import TINY, class_means, presence
 
-_EVEN_SPREAD = 0.3
+_EVEN_SPREAD = 0.35
 _EVEN_PULL = 5.0
 _BIAS_STEPS = 20
 
@@ -22,7 +22,7 @@ def share_bias(logits: Tensor, prior_strength: float) -> Tensor:
 
     Counts that are nearly even are most likely an even target plus errors, so t is 5 and evens them out. Counts that
     are far from even are real, so t is `-prior_strength`, and rare or absent classes stop taking rows from large ones.
-    The weight of the first case is exp(-(v / 0.3)^2), where v is the variance of the predicted counts' logarithms.
+    The weight of the first case is exp(-(v / 0.35)^2), where v is the variance of the predicted counts' logarithms.
     """
     rows, classes = logits.shape
     spread = float(logits.argmax(1).bincount(minlength=classes).log1p().var(correction=0))

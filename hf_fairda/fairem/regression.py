@@ -10,10 +10,11 @@ _LOGIT_SCALE = 10.0
 
 
 def regress(rows: Tensor, targets: Tensor, penalty: float, steps: int) -> tuple[Tensor, Tensor]:
-    """The [C, D] weight and [C] bias that minimise cross-entropy plus `penalty` |weight / 10|^2, by L-BFGS.
+    """The [C, D] weight and [C] bias that minimise cross-entropy plus `penalty` |weight / 10|^2 / C, by L-BFGS.
 
     `rows` are centred and about 1 long. `targets` [N, C] are soft labels times row weights, and sum to 1.
     """
+    penalty /= targets.shape[1]
     solution = torch.zeros(targets.shape[1], rows.shape[1] + 1)
     weight, bias = solution[:, :-1], solution[:, -1]
 

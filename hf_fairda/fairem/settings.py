@@ -9,14 +9,12 @@ from ..errors import FairDAError
 class FairEMSettings:
     """One set of values serves every dataset. The switches exist to measure what each step is worth."""
 
-    rounds: int = 5
+    rounds: int = 8
     """EM rounds. With 0 the pseudo-labels come from the source's classes alone."""
     dimensions: int = 256
     """Principal directions kept, or 1.5 per class where that is more."""
-    max_rows: int = 30_000
+    max_rows: int = 25_000
     """Rows of each domain that the estimates use. Every target row is still labelled."""
-    neighbours: int = 5
-    """Most neighbours per row in the target's graph. 0 drops the graph."""
     shrinkage: float = 0.5
     """How far a covariance moves towards a multiple of the identity. 1 turns whitening off."""
     source_share: float = 0.45
@@ -26,8 +24,6 @@ class FairEMSettings:
 
     density_start: bool = True
     """Start from a shift between the domains that weighs clusters, not rows, equally."""
-    track_shift: bool = True
-    """Estimate the shift again in every round."""
     discount_drift: bool = True
     """Whiten away the directions in which class centres differ between the domains."""
     source_vote: bool = True
@@ -44,7 +40,6 @@ class FairEMSettings:
             "rounds": (self.rounds >= 0, "0 or more"),
             "dimensions": (self.dimensions >= 1, "1 or more"),
             "max_rows": (self.max_rows >= 1, "1 or more"),
-            "neighbours": (self.neighbours >= 0, "0 or more"),
             "shrinkage": (0 < self.shrinkage <= 1, "above 0 and at most 1"),
             "source_share": (0 < self.source_share <= 1, "above 0 and at most 1"),
             "zero_shot_weight": (self.zero_shot_weight >= 0, "0 or more"),

@@ -39,7 +39,7 @@ class FairDAArguments(TrainingArguments):
     weight_decay: float | None = None
     optim: OptimizerNames | str = "sgd"
     lr_scheduler_type: SchedulerType | str | None = None
-    max_grad_norm: float = 0.0
+    max_grad_norm: float | None = None
     bf16: bool | None = None
     logging_steps: float = 0.05
     logging_nan_inf_filter: bool = False
@@ -54,7 +54,8 @@ class FairDAArguments(TrainingArguments):
     momentum: float = 0.9
     nesterov: bool = True
     lr_gamma: float | None = None
-    augmentation: Literal["resized_crop", "crop", "none"] = "resized_crop"
+    augmentation: Literal["resized_crop", "crop", "none"] | None = None
+    freeze_batch_norm: bool | None = None
     checkpoint_selection: Literal["last", "ensv", "oracle"] = "last"
     worst_n: list[int] | None = None
     cpu_threads: int | None = None

@@ -6,7 +6,7 @@ import torch
 from hf_fairda.errors import FairDAError
 from hf_fairda.fairem import FairEMSettings, fit_head, fit_probe, pseudo_label
 from hf_fairda.fairem.geometry import cluster_balanced_mean
-from hf_fairda.fairem.priors import share_bias
+from hf_fairda.fairem.priors import absence_bias, share_bias
 from hf_fairda.fairem.regression import regress
 from hf_fairda.fairem.sampling import balanced_rows
 
@@ -212,3 +212,21 @@ def test_the_regression_reaches_the_minimum_of_its_loss():
     weight, bias = (part.clone().requires_grad_() for part in regress(rows, targets, 0.03, 100))
     (0.01 * (weight / 10).square().sum() - (targets * (rows @ weight.T + bias).log_softmax(1)).sum()).backward()
     assert max(weight.grad.abs().max(), bias.grad.abs().max()) < 1e-3
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_classes_that_the_target_lacks_stop_taking_its_rows(seed):
+    world, counts = World(seed), [60, 60, 60, 0, 0, 0, 0, 0]
+    (source, labels), (target, _), (fresh, truth) = world.source(EVEN), world.target(counts), world.target(counts)
+    heads = fit(source, labels, target), fit_probe(source, labels, 8)
+    adapted, probed = ((predict(head, fresh) == truth).float().mean() for head in heads)
+    assert adapted >= probed
+
+
+@pytest.mark.parametrize(
+    ("counts", "muted"),
+    [([50, 40, 60, 1, 0, 0, 0, 0], True), (TAIL, False), (EVEN, False), ([2, 1, 0, 1, 0, 3, 0, 1], False)],
+)
+def test_absence_is_told_from_a_long_tail_and_from_a_small_sample(counts, muted):
+    bias = absence_bias(torch.tensor(counts).float())
+    assert bias[0] == 0 and (bias[-1] < -3 if muted else not bias.any())

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from .geometry import TINY, balanced_weights, class_means, one_hot, presence, principal_directions, scatter, whitener
+from .priors import absence_bias, softmax
 from .regression import regress
 from .sampling import balanced_rows
 from .settings import FairEMSettings
@@ -36,7 +37,8 @@ def fit_head(
     2. Project on the top principal directions, and whiten with the source's shrunk within-class covariance.
     3. Fit a logistic regression in which every class weighs the same. Within a class the source has `source_share` of
        the weight, and target rows share the rest by their posterior (`soft_labels`). A class with next to no target
-       rows learns from the source.
+       rows learns from the source. Then raise the bias of the classes that it is least sure of (`lift_doubtful`),
+       and lower that of the classes that the target lacks (`mute_absent`).
     4. Compare the squared shift between the domains with what sampling alone would give (`shift_test`). Up to 1.5 times
        that, there is nothing to adapt to and the result is `fit_probe`'s; from 3 times, it is the regression of step 3;
        in between, a blend.
@@ -44,6 +46,7 @@ def fit_head(
     num_classes = posterior.shape[1]
     known, labels = source_labels.unique(return_inverse=True)
     kept, sample = balanced_rows(labels, settings.max_rows), balanced_rows(posterior.argmax(1), settings.max_rows)
+    counts = posterior.argmax(1).bincount(minlength=num_classes)[known].float()
     labels, posterior = labels[kept], posterior[sample][:, known]
     source_rows, rows = source[kept], target[sample]
     origin = rows.mean(0)
@@ -63,11 +66,23 @@ def fit_head(
     share = settings.source_share
     targets = torch.cat([membership * (share / membership.sum(0)), posterior * ((1 - share) / (posterior.sum(0) + 1))])
     weight, bias = regress(rows.mul_(scale), targets.div_(targets.sum(0) * len(known)), penalty=0.3, steps=20)
+    if settings.lift_doubtful:
+        bias = bias + _lift(softmax(torch.addmm(bias, rows[len(labels) :], weight.T)))
+    if settings.mute_absent:
+        bias = bias + absence_bias(counts)
     weight, bias = _on_raw_features(scale * weight @ (basis @ white).T, bias, origin, known, num_classes)
     if trust == 1:
         return weight, bias
     probe_weight, probe_bias = fit_probe(source, source_labels, num_classes, settings.max_rows)
     return probe_weight.lerp(weight, trust), probe_bias.lerp(bias, trust)
+
+
+def _lift(posterior: Tensor) -> Tensor:
+    """[C]: -1/2 log of each class's mean probability on its own mass, for the classes that the target has."""
+    mass = posterior.sum(0)
+    sureness = posterior.square().sum(0) / mass.clamp(min=TINY)
+    assigned = posterior.argmax(1).bincount(minlength=len(mass))
+    return -0.5 * sureness.clamp(min=0.1).log() * assigned / (assigned + 1)
 
 
 def _shift_evidence(source: Tensor, labels: Tensor, target: Tensor, assigned: Tensor) -> float:

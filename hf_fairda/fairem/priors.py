@@ -37,6 +37,17 @@ def share_bias(logits: Tensor, prior_strength: float) -> Tensor:
     return bias
 
 
+def absence_bias(counts: Tensor) -> Tensor:
+    """[C], from the pseudo-label counts: 1.5 log of a small class's size over half the typical one, or 0.
+
+    It fades in as the share of nearly empty classes, beyond twice what a sample this small would leave, goes from
+    10% to 25%. A long tail has few such classes, so its rare ones keep their full weight.
+    """
+    typical = counts @ counts / counts.sum().clamp(min=1)
+    empty = (counts < 0.03 * typical).float().mean() - 2 * torch.exp(-counts.mean())
+    return 1.5 * ((empty - 0.1) / 0.15).clamp(0, 1) * ((counts + 1) / (typical / 2 + 1)).clamp(max=1).log()
+
+
 class NameEvidence:
     """Zero-shot predictions, trusted only as far as they agree with a posterior that did not use the names.
 

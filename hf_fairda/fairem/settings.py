@@ -24,6 +24,8 @@ class FairEMSettings:
 
     density_start: bool = True
     """Start from a shift between the domains that weighs clusters, not rows, equally."""
+    second_start: bool = True
+    """Also start from no shift, and keep the more confident result."""
     discount_drift: bool = True
     """Whiten away the directions in which class centres differ between the domains."""
     source_vote: bool = True
@@ -32,6 +34,10 @@ class FairEMSettings:
     """Even out class shares that are nearly even, and treat clearly uneven ones as a prior."""
     soft_labels: bool = True
     """Fit the head to the posterior, not to its most likely class."""
+    lift_doubtful: bool = True
+    """Raise the bias of the classes whose target rows the head is least sure of."""
+    mute_absent: bool = True
+    """Where the target clearly lacks classes, stop those classes taking rows from the ones that it has."""
     shift_test: bool = True
     """Fall back on the source-only regression as the shift between the domains sinks into sampling noise."""
 

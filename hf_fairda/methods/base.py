@@ -76,6 +76,9 @@ class Schedule:
     learning_rate: float = 0.01
     weight_decay: float = 1e-3
     decay: str = "inverse"
+    augmentation: str = "resized_crop"
+    max_grad_norm: float = 0.0
+    freeze_batch_norm: bool = False
 
 
 @dataclass_transform(eq_default=False, kw_only_default=True)
@@ -129,6 +132,8 @@ class Method(_Configured):
 
     def prepare(self, task: Task, head: Head, predict: Predictor) -> None:
         """Runs once before the first step, and not again on resuming."""
+        if isinstance(head, MLPHead) and head.depends_on_scale:
+            head.match_scale(predict.backbone_features("source"))
 
     def refresh_steps(self, task: Task) -> int:
         """How often `refresh` runs; 0 for never."""

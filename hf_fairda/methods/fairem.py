@@ -28,7 +28,10 @@ class Fairem(Method, _Constants):
         self.solver = FairEMSettings(**{field.name: getattr(self, field.name) for field in fields(FairEMSettings)})
 
     def schedule(self, frozen: bool) -> Schedule:
-        return Schedule(steps=0, epochs=0) if frozen else Schedule(steps=500, epochs=5, learning_rate=0.01)
+        if frozen:
+            return Schedule(steps=0, epochs=0)
+        # The head starts out fitted to the test view and the stored BatchNorm statistics, so both stay close.
+        return Schedule(steps=200, epochs=5, augmentation="crop", max_grad_norm=5.0, freeze_batch_norm=True)
 
     def build_head(self, task: Task) -> Head:
         return MLPHead(task.input_dim, task.num_classes)

@@ -28,8 +28,10 @@ class Mdd(Method):
     def build_head(self, task: Task) -> Head:
         width = self.bottleneck_dim or (256 if task.frozen else 1024)
         head = MLPHead(task.input_dim, task.num_classes, width, dropout=0.5, two_layers=True)
-        _initialise(head, deviation=0.01, bias=0.0)
-        _initialise(head.bottleneck, deviation=0.005, bias=0.1)
+        # The published weights start so small that a narrow head needs far more steps to reach rare classes.
+        if not task.frozen:
+            _initialise(head, deviation=0.01, bias=0.0)
+            _initialise(head.bottleneck, deviation=0.005, bias=0.1)
         return head
 
     def setup(self, task: Task, feature_dim: int) -> None:

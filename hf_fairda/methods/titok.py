@@ -33,6 +33,7 @@ class Titok(Method):
 
     def prepare(self, task: Task, head: Head, predict: Predictor) -> None:
         """The teacher is a linear probe of the source. Row c of its table is its mean soft prediction on class c."""
+        super().prepare(task, head, predict)
         features, labels = predict.backbone_features("source"), task.source_labels
         soft = (F.linear(features, *fit_probe(features, labels, task.num_classes)) / self.temperature).softmax(1)
         totals = (1e-6 * torch.eye(task.num_classes)).index_add(0, labels, soft)

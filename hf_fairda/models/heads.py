@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+_USUAL_LENGTHS = (20.0, 40.0)
+
 
 @dataclass
 class Outputs:
@@ -67,6 +69,7 @@ class MLPHead(Head):
         }
         self.feature_dim = width = bottleneck_dim or input_dim
         self.cosine_temperature = cosine_temperature
+        self.input_scale = nn.Buffer(torch.ones(()))
         self.bottleneck = nn.Sequential()
         if bottleneck_dim:
             self.bottleneck.append(nn.Linear(input_dim, width))
@@ -80,7 +83,7 @@ class MLPHead(Head):
         self.classifier = nn.Linear(width, num_classes, bias=not cosine_temperature)
 
     def forward(self, backbone_features: Tensor) -> Outputs:
-        features = self.bottleneck(backbone_features)
+        features = self.bottleneck(self.input_scale * backbone_features)
         hidden = self.hidden(features)
         if self.cosine_temperature:
             hidden = F.normalize(hidden) / self.cosine_temperature
@@ -98,7 +101,16 @@ class MLPHead(Head):
                 weight, bias = weight * scale, bias + weight @ (layer.bias - layer.running_mean * scale)
             elif isinstance(layer, nn.Linear):
                 weight, bias = weight @ layer.weight.double(), bias + weight @ layer.bias.double()
-        return weight.float(), bias.float()
+        return (weight * self.input_scale).float(), bias.float()
+
+    @property
+    def depends_on_scale(self) -> bool:
+        return not self.cosine_temperature and not any(isinstance(layer, nn.BatchNorm1d) for layer in self.bottleneck)
+
+    def match_scale(self, backbone_features: Tensor) -> None:
+        """Bring the features near the length of ResNet-50's, which the papers' learning rates were chosen for."""
+        length = backbone_features.norm(dim=1).mean().clamp(min=1e-6)
+        self.input_scale.copy_(length.clamp(*_USUAL_LENGTHS) / length)
 
     def set_affine(self, weight: Tensor, bias: Tensor) -> "MLPHead":
         self.classifier.load_state_dict({"weight": weight, "bias": bias})

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -20,15 +20,23 @@ class AdaptationModel(nn.Module):
     # Trainer reads this when it reloads a checkpoint.
     _keys_to_ignore_on_save = None
 
-    def __init__(self, classifier: ImageClassifier, method: Method, task: Task) -> None:
+    def __init__(self, classifier: ImageClassifier, method: Method, task: Task, freeze_batch_norm: bool) -> None:
         super().__init__()
         self._classifier, self.task = [classifier], task
         self.head, self.method = classifier.head, method
         self.backbone = None if classifier.frozen else classifier.backbone
+        layers = classifier.backbone.modules() if freeze_batch_norm else ()
+        self._frozen_norms = [layer for layer in layers if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d)]
         self.teacher_labels: Tensor | None
         self.register_buffer("teacher_labels", task.teacher_labels, persistent=False)
         #: Whether cached features can stand in for the images.
         self.trains_on_features = classifier.frozen and self.head.visual_prompts() is None
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for layer in self._frozen_norms:
+            layer.eval()
+        return self
 
     @property
     def classifier(self) -> ImageClassifier:

@@ -71,8 +71,9 @@ def resolve_arguments(args: FairDAArguments, schedule: Schedule, source_size: in
     given, args = args, copy.copy(args)
     args.hub_token = given.hub_token
     args.per_device_train_batch_size = args.per_device_train_batch_size or schedule.batch_size
-    args.learning_rate = schedule.learning_rate if args.learning_rate is None else args.learning_rate
-    args.weight_decay = schedule.weight_decay if args.weight_decay is None else args.weight_decay
+    for name in ("learning_rate", "weight_decay", "max_grad_norm", "augmentation", "freeze_batch_norm"):
+        if getattr(args, name) is None:
+            setattr(args, name, getattr(schedule, name))
     rows_per_step = args.per_device_train_batch_size * args.world_size * args.gradient_accumulation_steps
     steps_per_epoch = math.ceil(source_size / rows_per_step)
     if args.max_steps < 0 and args.num_train_epochs is not None:
@@ -94,6 +95,7 @@ def build_batches(
     method, task = model.method, model.task
     rebalances = method.vill is not None and method.vill.rebalance
     uses_target = method.uses_target or rebalances or data.teacher_labels is not None
+    assert args.per_device_train_batch_size and args.augmentation
     inputs: Inputs
     if model.trains_on_features:
         views = range(1 + method.extra_views if uses_target else 0)
@@ -104,7 +106,6 @@ def build_batches(
         inputs = ImageInputs(domains, size, args.augmentation, method.extra_views, task.runtime.threads)
     seed = (args.seed if args.data_seed is None else args.data_seed,)
     source = RowStream(len(data.source), seed, data.source_labels.numpy() if method.balanced_source else None)
-    assert args.per_device_train_batch_size
     length = task.steps_per_epoch * args.gradient_accumulation_steps
     target_size = len(data.target) if uses_target else 0
     return PairedBatches(inputs, source, target_size, data.source_labels, args.per_device_train_batch_size, length)

@@ -114,7 +114,7 @@ class FairDATrainer(Trainer):
         if method.vill:
             method.vill.setup(task.num_classes, task.steps)
         classifier.to(args.device)
-        module = AdaptationModel(classifier, method, task)
+        module = AdaptationModel(classifier, method, task, bool(args.freeze_batch_norm))
         if not module.trains_on_features:
             keep_freed_memory()
             backbone.to(memory_format=torch.channels_last)

@@ -8,6 +8,7 @@ from hf_fairda.auto_classes import register_when_needed
 
 if TYPE_CHECKING:
     from hf_fairda.arguments import FairDAArguments
+    from hf_fairda.data.domains import drop_unreadable
     from hf_fairda.data.imbalance import make_imbalanced
     from hf_fairda.data.load import load_domain
     from hf_fairda.errors import FairDAError
@@ -26,6 +27,7 @@ __all__ = [
     "Method",
     "Task",
     "add_pseudo_labels",
+    "drop_unreadable",
     "load_domain",
     "load_model",
     "make_imbalanced",
@@ -41,6 +43,7 @@ _HOMES = {
     "Method": "methods.base",
     "Task": "methods.base",
     "add_pseudo_labels": "training.teacher",
+    "drop_unreadable": "data.domains",
     "load_domain": "data.load",
     "load_model": "models.classifier",
     "make_imbalanced": "data.imbalance",

@@ -12,7 +12,15 @@ from datasets import ClassLabel
 from tiny import CLASSES, same_state, write_domain
 from transformers import EarlyStoppingCallback, Trainer, TrainerCallback
 
-from hf_fairda import FairDAArguments, FairDAError, FairDATrainer, Method, add_pseudo_labels, load_domain
+from hf_fairda import (
+    FairDAArguments,
+    FairDAError,
+    FairDATrainer,
+    Method,
+    add_pseudo_labels,
+    drop_unreadable,
+    load_domain,
+)
 from hf_fairda.training.checkpoints import list_checkpoints
 
 SAVING = {"save_strategy": "steps", "save_steps": 2}
@@ -242,3 +250,45 @@ def test_very_small_runs(trainer_for, tmp_path, method, source, target):
         results = trainer.save_run()
         json.dumps(results, allow_nan=False)
         assert "worst_1" in results and "worst_5" not in results
+
+
+def test_an_unreadable_image_is_named_before_training(trainer_for, tmp_path):
+    target = write_domain(tmp_path / "target", (2, 2, 2))
+    (target / "red/0.png").write_bytes((target / "red/0.png").read_bytes()[:200])
+    with pytest.raises(FairDAError, match=r"red.0\.png"):
+        trainer_for(target=target, frozen=False)
+    assert len(trainer_for(target=drop_unreadable(load_domain(target))[0]).data.target) == 5
+
+
+def test_frozen_batch_norm_keeps_its_statistics_while_the_weights_learn(trainer_for):
+    trainer = trainer_for("fairem", frozen=False)
+    before = trainer_for().classifier.backbone.network
+    trainer.train()
+    after = trainer.classifier.backbone.network
+    assert torch.equal(after.bn1.running_mean, before.bn1.running_mean)
+    assert not torch.equal(after.conv1.weight, before.conv1.weight)
+
+
+@pytest.mark.parametrize("method", ["source_only", "dan", "atdoc", "titok"])
+def test_a_head_without_batch_norm_learns_alike_from_small_features(trainer_for, method):
+    predictions = []
+    for factor in (1, 2**-6):
+        trainer = trainer_for(method, "timm_vit")
+        for parameter in trainer.classifier.backbone.network.norm.parameters():
+            parameter.data *= factor
+        trainer.train()
+        predictions.append(trainer.predict(trainer.eval_dataset).predictions)
+    np.testing.assert_allclose(*predictions, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["run.yaml", "predictions.csv", "model/config.json"])
+def test_the_users_own_files_are_not_replaced(trainer_for, tmp_path, name):
+    (tmp_path / "model").mkdir()
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(FairDAError, match="overwrite_output_dir"):
+        trainer_for(output_dir=tmp_path).train()
+
+
+def test_a_method_that_needs_steps_is_never_delivered_untrained(trainer_for):
+    with pytest.raises(FairDAError, match="max_steps is 0"):
+        trainer_for("cdan", max_steps=0)

@@ -78,7 +78,7 @@ def check_identity(record: Path, identity: dict[str, Any]) -> None:
     content = json.loads(record.read_bytes())
     check_format_version(content["format_version"], record)
     stored, current = content.get("identity", {"method": None}), json.loads(json.dumps(identity))
-    # A setting added since the record was written is not a difference.
+    # A setting added or dropped since the record was written is not a difference.
     if changed := [name for name, value in stored.items() if not _agrees(value, current.get(name))]:
         raise FairDAError(
             f"Cannot resume {record.parent}, which differs from this run in its {' and '.join(changed)}. "
@@ -88,7 +88,7 @@ def check_identity(record: Path, identity: dict[str, Any]) -> None:
 
 def _agrees(stored: Any, current: Any) -> bool:
     if isinstance(stored, dict) and isinstance(current, dict):
-        return all(_agrees(value, current.get(name)) for name, value in stored.items())
+        return all(_agrees(stored[name], current[name]) for name in stored.keys() & current.keys())
     return stored == current
 
 
@@ -105,10 +105,9 @@ def check_output_dir(output_dir: Path, resume: str | Path | bool | None, overwri
             f"{output_dir} holds an earlier run's checkpoints. Continue it with --resume_from_checkpoint true, "
             "or start again with --overwrite_output_dir."
         )
-    if theirs := [name for name in ("predictions.csv", "report.html") if (output_dir / name).exists()]:
-        raise FairDAError(
-            f"{output_dir} already has a {theirs[0]}. Use another --output_dir, or --overwrite_output_dir."
-        )
+    patterns = ("predictions.csv", "report.html", "run.yaml", "model/[!.]*")
+    if theirs := [path for pattern in patterns for path in output_dir.glob(pattern)]:
+        raise FairDAError(f"{theirs[0]} exists. Use another --output_dir, or --overwrite_output_dir.")
 
 
 def resume_point(

@@ -11,6 +11,8 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from hf_fairda.data.images import ImageRows
+from hf_fairda.data.labels import listed
+from hf_fairda.data.readability import ReadabilityCheck
 from hf_fairda.data.views import strong_view
 from hf_fairda.errors import FairDAError
 from hf_fairda.hardware import Runtime
@@ -31,7 +33,13 @@ class DomainImages:
         if "image" not in dataset.column_names or not len(dataset):
             raise FairDAError("A domain needs an `image` column and at least one row; `load_domain` makes one.")
         self.images = ImageRows(dataset)
-        digests = self.images.digests()
+        _, by_path, unreadable = ReadabilityCheck().split(dataset)
+        if unreadable:
+            raise FairDAError(
+                f"These images cannot be read: {listed(unreadable)}. `hf_fairda.drop_unreadable` leaves them out."
+            )
+        # Rows held in memory can share a name.
+        digests = list(by_path.values()) if len(by_path) == len(dataset) else self.images.digests()
         self.order = np.argsort(digests, kind="stable")
         self.digests = [digests[row] for row in self.order]
         self.fingerprint = xxhash.xxh3_128_hexdigest("".join(self.digests).encode())

@@ -80,6 +80,8 @@ def resolve_arguments(args: FairDAArguments, schedule: Schedule, source_size: in
         args.max_steps = math.ceil(args.num_train_epochs * steps_per_epoch)
     elif args.max_steps < 0:
         args.max_steps = max(schedule.steps, math.ceil(schedule.epochs * steps_per_epoch))
+    if schedule.steps and not args.max_steps:
+        raise FairDAError("This method learns in steps, and max_steps is 0. Use --max_steps -1 for its default.")
     args.num_train_epochs = args.max_steps / steps_per_epoch
     return args, steps_per_epoch
 

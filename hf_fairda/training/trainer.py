@@ -1,5 +1,6 @@
 """`FairDATrainer`."""
 
+import json
 import time
 from collections.abc import Mapping
 from functools import cached_property
@@ -132,6 +133,8 @@ class FairDATrainer(Trainer):
     def _check_evaluation(self) -> None:
         """Fail now, not after training."""
         oracle = self.args.checkpoint_selection == "oracle"
+        if self.main_eval_dataset:
+            self.images_of(self.main_eval_dataset)
         labels = labels_of(self.main_eval_dataset, self.classifier.labels) if self.main_eval_dataset else None
         if labels is not None:
             check_worst_n(self.args.worst_n, len(set(labels[labels >= 0])))
@@ -156,7 +159,8 @@ class FairDATrainer(Trainer):
             "classes": self.classifier.labels,
             "method": self.method.full_name,
             "method_args": self.method.settings,
-            "backbone": self.store.fingerprint,
+            "backbone": self.classifier.backbone.weights_digest(),
+            "preprocessing": json.loads(json.dumps(self.classifier.backbone.preprocessing.describe(), default=str)),
             "freeze_backbone": self.classifier.frozen,
             "batch size": [self.task.batch_size, self.args.gradient_accumulation_steps],
             "seed": [self.args.seed, self.args.data_seed],

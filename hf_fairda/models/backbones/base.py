@@ -49,7 +49,10 @@ class Backbone(nn.Module, ABC):
         """Changes whenever the features could."""
         architecture = {key: value for key, value in self.describe().items() if key != "transformers_version"}
         text = json.dumps([architecture, self.preprocessing.describe()], sort_keys=True, default=str)
-        digest = xxhash.xxh3_128(text.encode())
+        return self.weights_digest(text)
+
+    def weights_digest(self, salt: str = "") -> str:
+        digest = xxhash.xxh3_128(salt.encode())
         for tensor in self.state_dict().values():
             digest.update(tensor.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
         return digest.hexdigest()

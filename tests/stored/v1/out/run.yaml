@@ -1,0 +1,44 @@
+format_version: 1
+source: source
+target: target
+eval_data: null
+data_root: null
+imbalance_ratio: null
+tail: natural
+method: centroida+vill
+method_args:
+  balanced_source: true
+  centroid_weight: 5.0
+  pair_weight: 1.0
+  temperature: 2.0
+  repel_centroids: false
+  reset_steps: 0
+  alpha: 5.0
+  beta: 0.05
+  reweight: true
+  rebalance: true
+  vill_steps: 0
+teacher: null
+backbone: exports/timm
+freeze_backbone: true
+image_size: null
+crop_pct: null
+squash: false
+max_steps: 4
+per_device_train_batch_size: 50
+gradient_accumulation_steps: 1
+learning_rate: 0.01
+backbone_lr_scale: 0.1
+lr_gamma: null
+weight_decay: 0.001
+momentum: 0.9
+nesterov: true
+max_grad_norm: 0.0
+augmentation: resized_crop
+checkpoint_selection: last
+freeze_batch_norm: false
+worst_n: null
+bf16: false
+fp16: false
+seed: 42
+save_steps: 2.0

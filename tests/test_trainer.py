@@ -94,7 +94,7 @@ def test_checkpointing_activations_and_compiling_change_no_weight(trainer_for, f
 
 
 def test_labels_are_matched_by_name(trainer_for, domains):
-    trainer, target = trainer_for("fairem", max_steps=-1), load_domain(domains[1])
+    trainer, target = trainer_for("fairem", "dinov2", max_steps=-1), load_domain(domains[1])
     trainer.train()
     backwards = ClassLabel(names=[name.upper() for name in reversed(CLASSES)])
     renumbered = target.remove_columns("label").add_column("label", [2 - y for y in target["label"]], feature=backwards)

@@ -48,12 +48,14 @@ def check_output(path: Path | None, overwrite: bool) -> None:
 
 
 def start_prediction(args: argparse.Namespace) -> "Prediction":
+    from hf_fairda.data.load import locate
     from hf_fairda.hardware import Runtime
     from hf_fairda.models.classifier import load_model
     from hf_fairda.prediction import Prediction
 
     if args.batch_size is not None and args.batch_size < 1:
         raise FairDAError("--batch_size must be 1 or more.")
+    locate(args.data, args.data_root)  # A mistyped path fails before the model is downloaded.
     runtime = Runtime.best(convert(args.bf16, bool | None, "--bf16"), args.batch_size)
     return Prediction(load_model(args.model), args.data, args.data_root, runtime)
 

@@ -26,10 +26,10 @@ class Bsp(Dann):
         # s1^2 = |F^T u|^2 for the top eigenvector u of F F^T. Holding u fixed gives the exact gradient, and a
         # finite one when singular values repeat.
         with torch.no_grad():
-            top = torch.linalg.eigh((features @ features.mT).nan_to_num().double()).eigenvectors[..., -1:]
+            top = torch.linalg.eigh((features @ features.mT).nan_to_num().cpu().double()).eigenvectors[..., -1:]
         step = batch.step - self.pretrain_steps
         terms = {
             "domain": self.domain_loss(features.flatten(0, 1), max(0, step)),
-            "spectral": self.penalty * (features.mT @ top.to(features.dtype)).square().sum(),
+            "spectral": self.penalty * (features.mT @ top.to(features)).square().sum(),
         }
         return {name: term * (step >= 0) for name, term in terms.items()}

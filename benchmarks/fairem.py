@@ -21,7 +21,7 @@ OFFICE = (("dslr", "amazon"), ("webcam", "amazon"), ("amazon", "webcam"), ("dslr
 PACS = (("photo", "sketch"), ("sketch", "photo"))
 ROWS = [(BASE, "as it is"), (BASE, "natural"), (BASE, "reversed"), (RESNET, "as it is"), (RESNET, "natural")]
 ROWS += [(SMALL, "natural"), (SMALL, "reversed")]
-SWITCHES = ["density_start", "second_start", "discount_drift", "source_vote", "adapt_shares", "soft_labels"]
+SWITCHES = ["density_start", "discount_drift", "source_vote", "adapt_shares", "soft_labels"]
 ABLATIONS = ["", "rounds=0", "shrinkage=1", *(f"{name}=false" for name in [*SWITCHES, "lift_doubtful"])]
 HARD_CASES = ["same domain", "a third of the classes", "two source images", "50 target images"]
 

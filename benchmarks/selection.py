@@ -14,7 +14,7 @@ TASKS = [("dslr", "amazon"), ("webcam", "amazon"), ("amazon", "webcam"), ("dslr"
 
 def main() -> None:
     parser = office31_parser(__doc__)
-    parser.add_argument("--methods", nargs="+", default=["cdan+vill", "centroida", "mcc"])
+    parser.add_argument("--methods", nargs="+", default=["cdan+vill", "mcc"])
     args, rows = parser.parse_args(), list[list]()
     for method, ratio in itertools.product(args.methods, [None, 0.05]):
         scores = []

@@ -11,7 +11,7 @@ from hf_fairda.fairem.regression import regress
 from hf_fairda.fairem.sampling import balanced_rows
 
 DEFAULTS = FairEMSettings()
-GUARDS = ("shift_test", "second_start", "mute_absent")  # They act only in the cases that they guard.
+GUARDS = ("shift_test", "mute_absent")  # They act only in the cases that they guard.
 EVEN = [40] * 8
 TAIL = [120, 80, 50, 32, 20, 14, 9, 6]
 

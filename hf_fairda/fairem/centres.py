@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .geometry import class_means, one_hot, scatter, whitener
+from .geometry import class_means, cluster_balanced_mean, one_hot, scatter, whitener
 from .settings import FairEMSettings
 
 _COSINE_SCALE = 28.0
@@ -21,13 +21,14 @@ class CentreModel:
     Rows of both domains come centred on the mean of the source's class means. Every class has a source row.
     """
 
-    def __init__(self, source: Tensor, labels: Tensor, shift: Tensor, settings: FairEMSettings) -> None:
+    def __init__(self, source: Tensor, labels: Tensor, target: Tensor, settings: FairEMSettings) -> None:
         self.settings = settings
         self.source = F.normalize(source)
         self.membership = one_hot(labels, int(labels.max()) + 1)
         self.anchors = class_means(self.source, self.membership)
         self.source_scatter = scatter(self.source - self.anchors[labels])
-        self.shift = shift
+        # Label shift moves the target's mean too, and no start can tell the two apart: go half way.
+        self.shift = cluster_balanced_mean(target) / 2 if settings.density_start else target.mean(0)
         self._place(self.anchors, self.source_scatter)
 
     def logits(self, target: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .centres import CentreModel
-from .geometry import balanced_weights, cluster_balanced_mean, principal_directions
+from .geometry import balanced_weights, principal_directions
 from .priors import NameEvidence, share_bias, softmax
 from .sampling import CHUNK_ROWS, balanced_rows, sample_rows
 from .settings import FairEMSettings
@@ -45,8 +45,6 @@ def pseudo_label(
          target (`discount_drift`), shrunk towards the identity (`shrinkage`).
     4. Score once more, with the logits x 0.35 and a weaker prior. The soft posterior lets the class-balanced head give
        doubtful rows to the rarer class.
-    5. Do steps 2 to 4 again with no shift, which is right when the target merely lacks classes, and keep the more
-       confident posterior (`second_start`).
 
     Beyond `max_rows` rows a domain, steps 1 to 3 estimate from a sample; step 4 scores every target row.
     """
@@ -57,43 +55,28 @@ def pseudo_label(
     basis = principal_directions(source_rows, labels, rows, settings.directions(len(known)))
     source_rows, rows = source_rows.sub_(origin) @ basis, rows.sub_(origin) @ basis
 
-    def evidence(ids: Tensor) -> Tensor | None:
-        return None if zero_shot is None else zero_shot[ids][:, known]
+    model = CentreModel(source_rows, labels, rows, settings)
+    names = None if zero_shot is None else NameEvidence(zero_shot[sample][:, known], softmax(model.logits(rows)))
 
-    # Label shift moves the target's mean too, and no estimate can tell the two apart: go half way, or not at all.
-    shifts = [cluster_balanced_mean(rows) / 2 if settings.density_start else rows.mean(0)]
-    shifts += [torch.zeros_like(shifts[0])] if settings.second_start else []
-    fits = [_Fit(CentreModel(source_rows, labels, shift, settings), rows, evidence(sample)) for shift in shifts]
-    fit = max(fits, key=lambda fit: fit.confidence)
+    def score(projected: Tensor, ids: Tensor) -> Tensor:
+        if names is None or zero_shot is None:
+            return model.logits(projected)
+        return model.logits(projected) + settings.zero_shot_weight * names(zero_shot[ids][:, known])
+
+    def bias(logits: Tensor, prior_strength: float) -> Tensor:
+        return share_bias(logits, prior_strength) if settings.adapt_shares else torch.zeros(len(known))
+
+    for step in range(settings.rounds):
+        logits = score(rows, sample)
+        # The first counts are too rough for a prior: a class that they miss would never come back.
+        model.update(rows, softmax(logits + bias(logits, _PRIOR_STRENGTH if step else 0)))
+
+    final_bias = bias(_FINAL_SHARPNESS * score(rows, sample), _FINAL_PRIOR_STRENGTH)
     posterior = torch.zeros(len(target[0]), num_classes)
     for ids in torch.arange(len(posterior)).split(CHUNK_ROWS):
-        posterior[ids[:, None], known] = fit.posterior((_join(target, ids) - origin) @ basis, evidence(ids))
+        logits = score((_join(target, ids) - origin) @ basis, ids)
+        posterior[ids[:, None], known] = softmax(_FINAL_SHARPNESS * logits + final_bias)
     return posterior
-
-
-class _Fit:
-    """EM from one start."""
-
-    def __init__(self, model: CentreModel, rows: Tensor, zero_shot: Tensor | None) -> None:
-        self.model, self.settings = model, model.settings
-        self.names = None if zero_shot is None else NameEvidence(zero_shot, softmax(model.logits(rows)))
-        for step in range(self.settings.rounds):
-            logits = self._logits(rows, zero_shot)
-            # The first counts are too rough for a prior: a class that they miss would never come back.
-            model.update(rows, softmax(logits + self._bias(logits, _PRIOR_STRENGTH if step else 0)))
-        self.final_bias = self._bias(_FINAL_SHARPNESS * self._logits(rows, zero_shot), _FINAL_PRIOR_STRENGTH)
-        self.confidence = float(self.posterior(rows, zero_shot).amax(1).mean())
-
-    def posterior(self, rows: Tensor, zero_shot: Tensor | None) -> Tensor:
-        return softmax(_FINAL_SHARPNESS * self._logits(rows, zero_shot) + self.final_bias)
-
-    def _logits(self, rows: Tensor, zero_shot: Tensor | None) -> Tensor:
-        if self.names is None or zero_shot is None:
-            return self.model.logits(rows)
-        return self.model.logits(rows) + self.settings.zero_shot_weight * self.names(zero_shot)
-
-    def _bias(self, logits: Tensor, prior_strength: float) -> Tensor:
-        return share_bias(logits, prior_strength) if self.settings.adapt_shares else torch.zeros(logits.shape[1])
 
 
 def _join(parts: Sequence[Tensor], ids: Tensor) -> Tensor:

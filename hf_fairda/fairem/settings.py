@@ -24,8 +24,6 @@ class FairEMSettings:
 
     density_start: bool = True
     """Start from a shift between the domains that weighs clusters, not rows, equally."""
-    second_start: bool = True
-    """Also start from no shift, and keep the more confident result."""
     discount_drift: bool = True
     """Whiten away the directions in which class centres differ between the domains."""
     source_vote: bool = True

@@ -5,7 +5,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
-from hf_fairda.methods.base import Batch, Task
+from hf_fairda.methods.base import Batch, Schedule, Task
 from hf_fairda.methods.dann import Dann
 from hf_fairda.methods.functional import certainty_weights
 
@@ -23,6 +23,10 @@ class Cdan(Dann):
     randomized: bool | None = None
     #: 0 is 512 on a frozen backbone and 1024 otherwise.
     random_dim: int = 0
+
+    def schedule(self, frozen: bool) -> Schedule:
+        # With the papers' decay, a frozen head lost more of a long tail's rare classes.
+        return Schedule(weight_decay=1e-4) if frozen else Schedule()
 
     def setup(self, task: Task, feature_dim: int) -> None:
         width = feature_dim * task.num_classes

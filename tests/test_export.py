@@ -33,6 +33,7 @@ def test_export_gives_the_trainers_predictions(trainer_for, domains, tmp_path, f
 
     config = json.loads((tmp_path / "model/config.json").read_text())
     assert (config.get("model_type") != "hf_fairda") == (affine and family != "transformers_clip")
+    assert len({path.stat().st_mode for path in (tmp_path / "model").iterdir()}) == 1
     assert str(tmp_path.parent) not in json.dumps(config)
     reloaded, pixels = load_model(tmp_path / "model"), torch.randn(2, 3, 32, 32)
     assert reloaded.labels == CLASSES

@@ -1,6 +1,7 @@
 """Writes a classifier in the most portable form that reproduces it."""
 
 import copy
+import shutil
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -38,6 +39,8 @@ def export_model(classifier: ImageClassifier, folder: Path, probes: Sequence[Ima
             _save_portable(trained, draft)
             if problem := _mismatch(trained, draft, probes):
                 raise FairDAError(f"The export does not reproduce the trained model: {problem}.")
+        # safetensors makes its files private, which would keep a server's account from reading the model.
+        shutil.copymode(draft / "config.json", draft / "model.safetensors")
         for name in reversed(_FILES):
             (folder / name).unlink(missing_ok=True)
         for name in _FILES:

@@ -46,13 +46,15 @@ def worst_mistakes(evidence: ReportEvidence, class_names: Sequence[str], worst: 
         rows = rows[evidence.eval_logits[rows].argmax(axis=1) != label]
         logits = evidence.eval_logits[rows].astype(np.float32)
         confidences = 1 / np.exp(logits - logits.max(axis=1, keepdims=True)).sum(axis=1)
+        # Copies of one image have equal logits, and are shown once.
+        distinct = np.sort(np.unique(logits, axis=0, return_index=True)[1])
         thumbnails = [
             Thumbnail(
                 _data_uri(evidence.open_eval_image, int(rows[i])),
                 class_names[logits[i].argmax()],
                 float(confidences[i]),
             )
-            for i in np.argsort(-confidences, kind="stable")[:MISTAKES_PER_CLASS]
+            for i in distinct[np.argsort(-confidences[distinct], kind="stable")][:MISTAKES_PER_CLASS]
         ]
         if thumbnails:
             groups.append(Mistakes(name, len(rows), thumbnails))

@@ -13,7 +13,7 @@ import torch
 from datasets import Dataset
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
-from transformers import EarlyStoppingCallback, EvalPrediction, Trainer, set_seed
+from transformers import EarlyStoppingCallback, EvalPrediction, PrinterCallback, ProgressCallback, Trainer, set_seed
 from transformers.trainer_utils import PredictionOutput, TrainOutput, speed_metrics
 
 from hf_fairda.arguments import FairDAArguments
@@ -204,6 +204,8 @@ class FairDATrainer(Trainer):
 
     def _finish_without_steps(self, started: float) -> TrainOutput:
         head, vill = self.classifier.head, self.method.vill
+        self.pop_callback(ProgressCallback)
+        self.pop_callback(PrinterCallback)
         self.control = self.callback_handler.on_train_begin(self.args, self.state, self.control)
         if vill and isinstance(head, MLPHead) and head.classifier.bias is not None:
             vill.refresh(self.predictor.logits("target"))

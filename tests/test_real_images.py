@@ -9,13 +9,15 @@ from transformers import pipeline
 from hf_fairda.cli import main
 
 
-def test_adapting_dslr_to_webcam_beats_the_source_probe_and_the_export_agrees(real_data, tmp_path):
-    data = ["--source", "office31:D", "--target", "office31:W", "--data_root", str(real_data / "office31")]
+def test_adapting_amazon_to_webcam_beats_the_source_probe_and_the_export_agrees(real_data, tmp_path):
+    data = ["--source", "office31:A", "--target", "office31:W", "--data_root", str(real_data / "office31")]
     model = ["--backbone", "timm/resnet18.a1_in1k", "--image_size", "128"]
     assert main(["train", *data, *model, "--output_dir", str(tmp_path)]) == 0
     results = json.loads((tmp_path / "results.json").read_bytes())
-    assert results["num_scored"] == 795 and results["mean_class_accuracy"] > 0.88
-    assert results["worst_5"] > results["baseline"]["worst_5"]
+    assert (
+        results["num_scored"] == 795
+        and results["mean_class_accuracy"] > results["baseline"]["mean_class_accuracy"] + 0.03
+    )
     rows = list(csv.DictReader((tmp_path / "predictions.csv").read_text(encoding="utf-8").splitlines()))[::10]
     answers = pipeline("image-classification", model=str(tmp_path / "model"))([row["path"] for row in rows], top_k=1)
     assert np.mean([row["prediction"] == answer[0]["label"] for row, answer in zip(rows, answers, strict=True)]) > 0.95

@@ -292,3 +292,9 @@ def test_the_users_own_files_are_not_replaced(trainer_for, tmp_path, name):
 def test_a_method_that_needs_steps_is_never_delivered_untrained(trainer_for):
     with pytest.raises(FairDAError, match="max_steps is 0"):
         trainer_for("cdan", max_steps=0)
+
+
+def test_a_fine_tuned_backbones_features_are_not_rescaled(trainer_for):
+    trainer = trainer_for("source_only", frozen=False, max_steps=1)
+    trainer.train()
+    assert trainer.classifier.head.input_scale == 1

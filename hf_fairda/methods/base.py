@@ -132,7 +132,8 @@ class Method(_Configured):
 
     def prepare(self, task: Task, head: Head, predict: Predictor) -> None:
         """Runs once before the first step, and not again on resuming."""
-        if isinstance(head, MLPHead) and head.depends_on_scale:
+        # Only when frozen: in training, a backbone's BatchNorm can give features of quite another length.
+        if task.frozen and isinstance(head, MLPHead) and head.depends_on_scale:
             head.match_scale(predict.backbone_features("source"))
 
     def refresh_steps(self, task: Task) -> int:

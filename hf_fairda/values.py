@@ -18,7 +18,8 @@ def convert(value: Any, annotation: Any, name: str) -> Any:
     if NoneType in options:
         options.remove(NoneType)
         # A folder or a choice may really be called "none".
-        if value is None or str(value).lower() in (_NOTHING[1:] if str in options else _NOTHING):
+        is_word = str in options or "none" in get_args(options[0])
+        if value is None or str(value).lower() in (_NOTHING[1:] if is_word else _NOTHING):
             return None
     if isinstance(value, Mapping) and any((get_origin(option) or option) is dict for option in options):
         return {key: _as_json(item) for key, item in value.items()}

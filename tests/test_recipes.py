@@ -75,3 +75,9 @@ def test_a_bad_recipe_is_named(tmp_path, text, message):
     (tmp_path / "mine.yaml").write_text(text)
     with pytest.raises(FairDAError, match=message):
         resolve_options({"recipe": tmp_path / "mine.yaml"})
+
+
+def test_none_is_a_value_where_it_is_one_of_the_choices(trainer_for):
+    options = resolve_options({"augmentation": "none", "report_to": "none", "imbalance_ratio": "none"})
+    assert (options["augmentation"], options["report_to"], options["imbalance_ratio"]) == ("none", "none", None)
+    assert trainer_for(augmentation="none").args.augmentation == "none"

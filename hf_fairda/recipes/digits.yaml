@@ -1,5 +1,5 @@
 # The demo: a small network, from random weights, on the digits that `--data digits` and the demo write.
-method: atdoc+vill
+method: cdan+vill
 freeze_backbone: false
 augmentation: none
 max_steps: 600
@@ -12,5 +12,5 @@ worst_n: [1, 3]
 benchmark:
   data: digits
   tasks: ["rendered:handwritten"]
-  methods: [source_only, atdoc+vill]
+  methods: [source_only, cdan+vill]
   metrics: [mean_class_accuracy, worst_3, worst_1]

@@ -1,5 +1,6 @@
 """SIGKILL at random moments, and while each kind of file is being written."""
 
+import glob
 import multiprocessing
 import random
 import time
@@ -52,7 +53,7 @@ def test_a_killed_run_resumes_to_the_same_bits(backbone, domains, tmp_path, fami
         process = start(folder)
         if moments[0] is None:
             process.join(rng.uniform(0, duration))
-        while moments[0] and process.is_alive() and not any(folder.glob(moments[0])):
+        while moments[0] and process.is_alive() and not glob.glob(moments[0], root_dir=folder):
             pass
         process.kill()
         process.join()

@@ -47,7 +47,7 @@ def has_native_bf16(device: torch.device) -> bool:
         return torch.cuda.is_bf16_supported(including_emulation=False)
     if device.type != "cpu" or not torch.backends.mkldnn.is_available():
         return False
-    # The second check honours a cap that the user has put on oneDNN's instruction set.
+    # The second check is false where the user has limited oneDNN to AVX2.
     return torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 

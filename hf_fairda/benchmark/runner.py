@@ -97,6 +97,8 @@ def _attempt(cell: Cell) -> str | None:
 
 def _run(cell: Cell) -> None:
     """Scores only: `run.yaml` repeats the run for anyone who wants its export."""
+    if (cell.folder / RESULTS).exists():
+        return  # Another command on the same folder has finished it meanwhile.
     started = time.perf_counter()
     quiet = {"disable_tqdm": True, "output_dir": str(cell.folder), "resume_from_checkpoint": "true"}
     run, args = build_arguments(cell.options | quiet)

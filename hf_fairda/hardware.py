@@ -10,7 +10,8 @@ from functools import cache
 
 import torch
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+_M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_MAX = 1, -1, -4
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,13 @@ def one_thread(enabled: bool = True) -> Iterator[None]:
 @cache
 def keep_freed_memory() -> None:
     """Stop glibc returning each step's activations to the kernel, which then has to zero them for the next step."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_MAX, 0)
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+    if _GLIBC:
+        _GLIBC.mallopt(_M_MMAP_MAX, 0)
+        _GLIBC.mallopt(_M_TRIM_THRESHOLD, -1)
+        _GLIBC.mallopt(_M_MXFAST, 0)  # Small blocks kept for reuse would stop the large ones between them merging.
+
+
+def return_freed_memory() -> None:
+    """For when the work changes, and what was kept no longer fits it."""
+    if _GLIBC:
+        _GLIBC.malloc_trim(0)

@@ -12,22 +12,25 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from hf_fairda.data.images import ImageRows
+from hf_fairda.hardware import Runtime
 
 AUGMENTATIONS = ("resized_crop", "crop", "none")
 #: Training images are squashed to the input size over this: 256 pixels for a 224-pixel input, as in the papers.
 CROP_SHARE = 0.875
-_KEPT_BYTES = 2**30
+# A GPU would wait for decoding. A CPU's step dwarfs it, except on small images, of which thousands fit here.
+_KEPT_BYTES_ON_CPU, _KEPT_BYTES = 2**26, 2**30
 _GLOBAL_RNG = Lock()
 
 
 class DecodedImages:
     """Squashed uint8 images, decoded on threads and kept while they fit in a fixed amount of memory."""
 
-    def __init__(self, images: ImageRows, size: tuple[int, int], threads: int) -> None:
+    def __init__(self, images: ImageRows, size: tuple[int, int], runtime: Runtime) -> None:
         self.images = images
         self.height, self.width = (round(side / CROP_SHARE) for side in size)
-        self.kept_rows = _KEPT_BYTES // (3 * self.height * self.width)
-        self.pool = ThreadPoolExecutor(threads)
+        budget = _KEPT_BYTES_ON_CPU if runtime.device.type == "cpu" else _KEPT_BYTES
+        self.kept_rows = budget // (3 * self.height * self.width)
+        self.pool = ThreadPoolExecutor(runtime.threads)
         self.decoded: dict[int, Future[np.ndarray]] = {}
 
     def start(self, rows: Sequence[int]) -> None:

@@ -4,9 +4,12 @@ from typing import ClassVar
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from hf_fairda.methods.base import Batch, Schedule
 from hf_fairda.methods.dann import Dann
+
+_SQUARINGS = 16
 
 
 class Bsp(Dann):
@@ -25,11 +28,19 @@ class Bsp(Dann):
         features = torch.stack([batch.source.features, batch.target.features])
         # s1^2 = |F^T u|^2 for the top eigenvector u of F F^T. Holding u fixed gives the exact gradient, and a
         # finite one when singular values repeat.
-        with torch.no_grad():
-            top = torch.linalg.eigh((features @ features.mT).nan_to_num().cpu().double()).eigenvectors[..., -1:]
+        top = _top_eigenvector((features @ features.mT).detach())
         step = batch.step - self.pretrain_steps
         terms = {
             "domain": self.domain_loss(features.flatten(0, 1), max(0, step)),
-            "spectral": self.penalty * (features.mT @ top.to(features)).square().sum(),
+            "spectral": self.penalty * (features.mT @ top).square().sum(),
         }
         return {name: term * (step >= 0) for name, term in terms.items()}
+
+
+def _top_eigenvector(gram: Tensor) -> Tensor:
+    """[..., B, B] to [..., B, 1], by repeated squaring: `eigh` would make a GPU report to the host at every step."""
+    for _ in range(_SQUARINGS):
+        gram = F.normalize(gram, p=1, dim=(-2, -1), eps=1e-30)  # type: ignore[arg-type]
+        gram = gram @ gram
+    longest = gram.diagonal(dim1=-2, dim2=-1).argmax(-1)
+    return F.normalize(gram.take_along_dim(longest[..., None, None], dim=-1), dim=-2)

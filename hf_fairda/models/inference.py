@@ -13,6 +13,7 @@ from hf_fairda.data.images import ImageRows
 from hf_fairda.hardware import Runtime, keep_freed_memory
 from hf_fairda.models.backbones import Backbone
 from hf_fairda.models.folding import fold_batch_norms
+from hf_fairda.models.packing import can_pack, pack_weights
 from hf_fairda.models.preprocessing import Preprocessing
 
 Item = TypeVar("Item")
@@ -24,7 +25,7 @@ _MAX_BATCH = 128
 
 
 class Encoder:
-    """A snapshot of a backbone, prepared for inference."""
+    """A backbone prepared for inference. It is valid until the backbone's weights change."""
 
     def __init__(self, backbone: Backbone, runtime: Runtime, prompts: Tensor | None = None) -> None:
         self.runtime, self.preprocessing = runtime, backbone.preprocessing
@@ -32,13 +33,17 @@ class Encoder:
         self.on_cpu = runtime.device.type == "cpu"
         height, width = self.preprocessing.size
         self.batch_size = inference_batch_size(backbone, runtime)
-        shared = {id(self.preprocessing): self.preprocessing}
-        self.backbone = copy.deepcopy(backbone, shared).to(runtime.device).eval().requires_grad_(False)
+        # The copy starts on the backbone's own storage: every change below replaces a tensor, and none writes to one.
+        shared: dict[int, object] = {id(weight): nn.Parameter(weight.data, False) for weight in backbone.parameters()}
+        shared[id(self.preprocessing)] = self.preprocessing
+        self.backbone = copy.deepcopy(backbone, shared).to(runtime.device).eval()
         fold_batch_norms(self.backbone, (1, 3, height, width), runtime.device)
         for layer in self.backbone.modules():
             if type(layer) in (nn.Linear, nn.Conv2d) and runtime.dtype != torch.float32:
                 layer.to(runtime.dtype)
         self.backbone.to(memory_format=torch.channels_last)
+        if can_pack(runtime):
+            pack_weights(self.backbone)
 
     def __call__(self, view: Callable[[int], Tensor], rows: Sequence[int]) -> Iterator[Tensor]:
         """fp32 features of `view(row)` for each row, on the CPU, a batch at a time and in order."""

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from hf_fairda.data.pairing import RowStream
 from hf_fairda.data.views import DecodedImages, draw_crops, strong_view
+from hf_fairda.hardware import Runtime
 from hf_fairda.training.distributed import process_count, process_index
 from hf_fairda.training.inputs import DomainImages
 
@@ -36,10 +37,10 @@ class FeatureInputs:
 
 class ImageInputs:
     def __init__(
-        self, domains: list[DomainImages], size: tuple[int, int], augmentation: str, extra_views: int, threads: int
+        self, domains: list[DomainImages], size: tuple[int, int], augmentation: str, extra_views: int, runtime: Runtime
     ) -> None:
         self.domains, self.augmentation, self.extra_views = domains, augmentation, extra_views
-        self.decoded = [DecodedImages(domain.images, size, threads) for domain in domains]
+        self.decoded = [DecodedImages(domain.images, size, runtime) for domain in domains]
 
     def announce(self, rows: list[np.ndarray]) -> None:
         for domain, decoded, domain_rows in zip(self.domains, self.decoded, rows, strict=True):

@@ -15,7 +15,7 @@ from hf_fairda.data.labels import listed
 from hf_fairda.data.readability import ReadabilityCheck
 from hf_fairda.data.views import strong_view
 from hf_fairda.errors import FairDAError
-from hf_fairda.hardware import Runtime
+from hf_fairda.hardware import Runtime, return_freed_memory
 from hf_fairda.models.backbones import Backbone
 from hf_fairda.models.cache import FeatureCache
 from hf_fairda.models.inference import Encoder, inference_batch_size, test_view
@@ -84,6 +84,7 @@ class FeatureStore:
         return self._kept[domain.fingerprint, view]
 
     def fresh(self, domain: DomainImages, prompts: Tensor | None = None) -> Tensor:
+        return_freed_memory()  # The encoder's threads cannot reuse what the training steps have freed.
         features = torch.empty(len(domain), self.backbone.dim)
         self._compute(features, list(range(len(domain))), domain, 0, prompts, lambda rows: None)
         return features

@@ -1,7 +1,7 @@
 """The one module that the trainer optimises: backbone, head and method."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, Self
 
 import torch
@@ -11,6 +11,7 @@ from hf_fairda.data.views import apply_crops
 from hf_fairda.methods.base import Batch, Method, Task
 from hf_fairda.models.classifier import ImageClassifier
 from hf_fairda.models.heads import Outputs
+from hf_fairda.models.recompute import recomputing_cheap_activations
 from hf_fairda.training.distributed import gather
 
 
@@ -77,7 +78,8 @@ class AdaptationModel(nn.Module):
             with self._full_precision():
                 pixels = apply_crops(features, crops.flatten(0, 1), backbone.preprocessing.size)
                 pixels, prompts = backbone.preprocessing.normalize(pixels), self.head.visual_prompts()
-            with self.task.runtime.autocast():
+            on_cpu = pixels.device.type == "cpu"
+            with self.task.runtime.autocast(), recomputing_cheap_activations() if on_cpu else nullcontext():
                 features = backbone(pixels, prompts).float()
         with self._full_precision():
             return self.head(gather(features.unflatten(0, inputs.shape[:2]), dim=1).flatten(0, 1))

@@ -105,7 +105,7 @@ def build_batches(
     else:
         domains = [data.source, data.target] if uses_target else [data.source]
         size = store.backbone.preprocessing.size
-        inputs = ImageInputs(domains, size, args.augmentation, method.extra_views, task.runtime.threads)
+        inputs = ImageInputs(domains, size, args.augmentation, method.extra_views, task.runtime)
     seed = (args.seed if args.data_seed is None else args.data_seed,)
     source = RowStream(len(data.source), seed, data.source_labels.numpy() if method.balanced_source else None)
     length = task.steps_per_epoch * args.gradient_accumulation_steps

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from benchmarks.harness import isolated, print_table
+from benchmarks.harness import isolated, peak_memory, print_table
 
 CLASSES, STEPS = 345, 30
 
@@ -65,7 +65,7 @@ def stages(root: Path, method: str) -> dict[str, float]:
     steps = -1 if method == "fairem" else STEPS
     args = FairDAArguments(str(root / method), max_steps=steps, disable_tqdm=True, save_strategy="no")
     model = load_model(labels=domains.class_names)
-    with timed("Hash the images"):
+    with timed("Build the trainer"):
         datasets = {
             "train_dataset": domains.source,
             "target_dataset": domains.target,
@@ -75,7 +75,7 @@ def stages(root: Path, method: str) -> dict[str, float]:
     trainer.remove_callback(PrinterCallback)
     if method == "fairem":
         with timed("Generate features and write the cache"):
-            generate_features(trainer.store, trainer.data.source, label_ids(domains.source), 1)
+            generate_features(trainer.store, trainer.images_of(domains.source), label_ids(domains.source), 1)
             generate_features(trainer.store, trainer.data.target, label_ids(domains.evaluation), 2)
     with timed("Read the cache"):
         trainer.predictor.backbone_features("source"), trainer.predictor.backbone_features("target")
@@ -83,6 +83,7 @@ def stages(root: Path, method: str) -> dict[str, float]:
         trainer.train()
     if method != "fairem":
         return dict([seconds.popitem()])
+    seconds["Peak memory so far, GB"] = peak_memory()
     with timed("Evaluate"):
         accuracy = trainer.evaluate()["eval_accuracy"]
     with timed("Estimates, baseline, export, predictions and report"):

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
 import torch
@@ -11,6 +12,8 @@ from transformers.training_args import OptimizerNames
 
 from hf_fairda.errors import FairDAError
 from hf_fairda.hardware import best_device, has_native_bf16, use_cpu_threads
+from hf_fairda.methods import DEFAULT_METHOD
+from hf_fairda.models.classifier import DEFAULT_BACKBONE
 from hf_fairda.values import convert
 
 _UNSUPPORTED = {
@@ -101,6 +104,11 @@ class FairDAArguments(TrainingArguments):
         if self.lr_scheduler_type in ("reduce_lr_on_plateau", "greedy"):
             raise FairDAError(f"The {self.lr_scheduler_type} schedule would steer training with target labels.")
 
+    @property
+    def folder_name(self) -> str:
+        """Names the Hub repository where `hub_model_id` does not."""
+        return Path(self.output_dir).resolve().name
+
     def __getstate__(self) -> dict[str, Any]:
         """Some loggers pickle the arguments; the token must not reach their files."""
         return self.__dict__ | {"hub_token": None}
@@ -116,10 +124,10 @@ class RunArguments:
     data_root: str | None = None
     imbalance_ratio: float | None = None
     tail: Literal["natural", "reversed"] = "natural"
-    method: str = "fairem"
+    method: str = DEFAULT_METHOD
     method_args: dict[str, Any] | str | None = None
     teacher: list[str] | None = None
-    backbone: str = "facebook/dinov2-base"
+    backbone: str = DEFAULT_BACKBONE
     freeze_backbone: bool = True
     image_size: int | None = None
     crop_pct: float | None = None

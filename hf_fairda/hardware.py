@@ -6,12 +6,17 @@ import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
 
 import torch
 
-_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
-_M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_MAX = 1, -1, -4
+# mallopt's options, each with the value that glibc settles on by itself and the one that keeps memory.
+_MALLOC_OPTIONS = {
+    -4: (65536, 0),  # M_MMAP_MAX
+    -3: (2**25, 2**25),  # M_MMAP_THRESHOLD, which stops adjusting itself once any option is set
+    -1: (2**26, -1),  # M_TRIM_THRESHOLD
+    1: (128, 0),  # M_MXFAST: small blocks kept for reuse stop the large ones between them from merging
+}
+_keepers: list[None] = []
 
 
 @dataclass(frozen=True)
@@ -76,16 +81,24 @@ def one_thread(enabled: bool = True) -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-@cache
-def keep_freed_memory() -> None:
-    """Stop glibc returning each step's activations to the kernel, which then has to zero them for the next step."""
-    if _GLIBC:
-        _GLIBC.mallopt(_M_MMAP_MAX, 0)
-        _GLIBC.mallopt(_M_TRIM_THRESHOLD, -1)
-        _GLIBC.mallopt(_M_MXFAST, 0)  # Small blocks kept for reuse would stop the large ones between them merging.
+@contextmanager
+def keeping_freed_memory() -> Iterator[None]:
+    """Stop glibc returning each batch's activations to the kernel, which then has to zero them for the next batch.
+
+    What was kept is returned on the way in and out, since other work would not fit the same holes.
+    """
+    try:
+        _keepers.append(None)
+        _tune_allocator()
+        yield
+    finally:
+        _keepers.pop()
+        _tune_allocator()
 
 
-def return_freed_memory() -> None:
-    """For when the work changes, and what was kept no longer fits it."""
-    if _GLIBC:
-        _GLIBC.malloc_trim(0)
+def _tune_allocator() -> None:
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        for option, (usual, keeping) in _MALLOC_OPTIONS.items():
+            libc.mallopt(option, keeping if _keepers else usual)
+        libc.malloc_trim(0)

@@ -58,7 +58,7 @@ def build_trainer(run: RunArguments, args: FairDAArguments, quiet: bool = False)
     if args.push_to_hub and args.process_index == 0:
         from hf_fairda.hub import check_access
 
-        check_access(args.hub_model_id, args.hub_token, default_name=Path(args.output_dir).resolve().name)
+        check_access(args.hub_model_id, args.hub_token, default_name=args.folder_name)
     with args.main_process_first(desc="reading the domains"):
         domains = prepare_domains(
             run.source,

@@ -14,6 +14,7 @@ from hub_stand_in import TOKEN, HubStandIn
 from tiny import write_domain
 
 from hf_fairda.cli import main
+from hf_fairda.data import readability
 
 
 def run(*words):
@@ -190,3 +191,10 @@ def test_a_model_pushed_from_python_loads_by_id_and_then_offline(trainer_for, do
     assert (lines[0], lines[-1]) == (expected[9], "0 2 0 2")
     assert "cannot be reached" in output.stderr and "nor a Hub model" in output.stderr
     assert len(rows(tmp_path / "predicted.csv")) == 17
+
+
+def test_a_run_hashes_each_image_once(train, monkeypatch):
+    hashed, digest = [], readability.xxh3_128_hexdigest
+    monkeypatch.setattr(readability, "xxh3_128_hexdigest", lambda content: hashed.append(content) or digest(content))
+    assert run(*train) == 0
+    assert len(hashed) == len(set(hashed)) == 18 + 17

@@ -2,7 +2,12 @@ import numpy as np
 import pytest
 import torch
 
-from hf_fairda.reporting.risk import ClassRisk, estimate_risk, rows_to_review
+from hf_fairda.reporting.risk import ClassRisk, estimate_risk, reference_posterior, rows_to_review
+
+
+def risk_of(logits, *features_and_labels):
+    return estimate_risk(logits, reference_posterior(*features_and_labels, logits.shape[1]))
+
 
 COUNTS = [100, 60, 60, 40, 20]
 
@@ -20,7 +25,7 @@ def task():
 
 
 def test_finds_confident_mistakes_their_confusions_and_the_true_shares(task):
-    estimate = estimate_risk(*task)
+    estimate = risk_of(*task)
     np.testing.assert_allclose(estimate.risk, [0, 0.5, 0.25, 0, 0], atol=0.05)
     assert estimate.confused_with[1:3].tolist() == [3, 0]
     np.testing.assert_allclose(estimate.shares, np.array(COUNTS) / sum(COUNTS), atol=0.01)
@@ -28,14 +33,14 @@ def test_finds_confident_mistakes_their_confusions_and_the_true_shares(task):
 
 def test_the_scale_and_precision_of_the_inputs_do_not_matter(task):
     logits, target, source, labels = task
-    estimate = estimate_risk(logits.bfloat16() / 100, target.half(), source.half(), labels)
-    np.testing.assert_allclose(estimate.risk, estimate_risk(*task).risk, atol=1e-3)
+    estimate = risk_of(logits.bfloat16() / 100, target.half(), source.half(), labels)
+    np.testing.assert_allclose(estimate.risk, risk_of(*task).risk, atol=1e-3)
 
 
 @pytest.mark.parametrize("rows", [1, 280])
 def test_a_class_without_source_rows_has_the_highest_risk(task, rows):
     logits, target, source, labels = task
-    estimate = estimate_risk(logits[:rows], target[:rows], source[labels != 4], labels[labels != 4])
+    estimate = risk_of(logits[:rows], target[:rows], source[labels != 4], labels[labels != 4])
     assert estimate.risk[4] == 1 and estimate.risk.min() >= 0
     assert (estimate.confused_with != np.arange(5)).all()
     assert estimate.shares.sum() == pytest.approx(1)
@@ -55,5 +60,5 @@ def test_review_passes_over_classes_that_the_target_lacks():
 
 @pytest.mark.parametrize("count", [0, 1, 30, 280, 1000])
 def test_review_lists_each_row_once(task, count):
-    rows = rows_to_review(task[0], estimate_risk(*task), count)
+    rows = rows_to_review(task[0], risk_of(*task), count)
     assert len(set(rows)) == len(rows) == min(count, 280)

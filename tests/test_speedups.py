@@ -1,7 +1,10 @@
 """What makes a run fast or small must not change its result."""
 
 import copy
+import mmap
+import platform
 from contextlib import nullcontext
+from pathlib import Path
 
 import pytest
 import timm
@@ -12,10 +15,12 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from hf_fairda import load_model
-from hf_fairda.hardware import Runtime
+from hf_fairda.fairem import FairEMSettings
+from hf_fairda.hardware import Runtime, keeping_freed_memory
 from hf_fairda.models.inference import Encoder
 from hf_fairda.models.packing import can_pack, pack_weights
 from hf_fairda.models.recompute import recomputing_cheap_activations
+from hf_fairda.training import inputs
 
 CPU = torch.device("cpu")
 
@@ -110,3 +115,37 @@ def test_an_encoder_leaves_its_backbone_as_it_was(backbone, family, dtype):
     list(Encoder(original, Runtime(CPU, dtype, 2))(lambda row: torch.full((3, 32, 32), row), range(3)))
     torch.testing.assert_close(original.state_dict(), before.state_dict(), atol=0, rtol=0, check_stride=True)
     assert original.training and all(weight.requires_grad for weight in original.parameters())
+
+
+def test_fairem_encodes_only_the_source_rows_that_it_samples(trainer_for, tmp_path, monkeypatch):
+    settings = {"method": "fairem", "family": "dinov2", "method_args": "max_rows=9", "max_steps": -1}
+    whole = trainer_for(**settings)
+    whole.train()
+    encoded, view = [], inputs.test_view
+    monkeypatch.setattr(inputs, "test_view", lambda *call: encoded.append(call[1]) or view(*call))
+    monkeypatch.setattr(FairEMSettings, "max_rows", 9)
+    monkeypatch.setenv("FAIRDA_CACHE", str(tmp_path / "empty"))
+    sampled = trainer_for(**settings)
+    sampled.train()
+    results = sampled.save_run()
+    assert len(encoded) == 9 + 17 and same_state(sampled.model, whole.model)
+    assert results["run"]["source_images"] == 18 and results["source_shares"]["blue"] == 0.5
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="tunes glibc")
+def test_freed_memory_is_kept_only_until_the_outermost_work_ends():
+    def kept_after_use():
+        before = resident_bytes()
+        torch.ones(2**26)
+        return resident_bytes() - before > 2**27
+
+    with keeping_freed_memory():
+        with keeping_freed_memory():
+            assert kept_after_use()
+        assert kept_after_use()
+        busy = resident_bytes()
+    assert busy - resident_bytes() > 2**27
+
+
+def resident_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE

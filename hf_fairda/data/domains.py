@@ -17,7 +17,7 @@ from hf_fairda.data.labels import (
     row_classes,
 )
 from hf_fairda.data.load import DataRoot, Domain, Spec, locate
-from hf_fairda.data.readability import ReadabilityCheck
+from hf_fairda.data.readability import DIGEST, ReadabilityCheck, digests_of
 from hf_fairda.data.storage import take_rows, without_labels
 from hf_fairda.errors import FairDAError
 
@@ -38,7 +38,6 @@ class Domains:
 @dataclass
 class _Checked:
     dataset: Dataset
-    digests: dict[str, str]
     unreadable: list[str]
     notes: list[str]
 
@@ -85,7 +84,7 @@ def prepare_domains(
         else:
             target_rows = make_imbalanced(target_rows, imbalance_ratio, "natural", seed)
 
-    duplicates = _duplicates(source_rows, roles["source"].digests, roles["evaluation"].digests)
+    duplicates = _duplicates(source_rows, roles["evaluation"].dataset)
     if duplicates:
         notes.append(f"Evaluation: The source has an identical copy of {images(len(duplicates))}.")
     unreadable = {role: checked.unreadable for role, checked in roles.items() if checked.unreadable}
@@ -95,8 +94,9 @@ def prepare_domains(
 
 def drop_unreadable(dataset: Dataset) -> tuple[Dataset, list[str]]:
     """The rows whose image decodes, and the paths of the others."""
-    readable, _, unreadable = ReadabilityCheck().split(dataset)
-    return readable, unreadable
+    readable, unreadable = ReadabilityCheck().split(dataset)
+    # The user's dataset may outlive a change to its files.
+    return readable.remove_columns(DIGEST), unreadable
 
 
 def _load(domain: Domain, labels: list[str] | None, split: str, check: ReadabilityCheck) -> _Checked:
@@ -104,7 +104,7 @@ def _load(domain: Domain, labels: list[str] | None, split: str, check: Readabili
     if labels is None and "label" not in dataset.column_names:
         fix = "Sort its images into one folder per class, or list them in a CSV with the columns path and label."
         raise FairDAError(" ".join([f"The source, {domain.name}, needs at least two classes.", *problems, fix]))
-    readable, digests, unreadable = check.split(dataset)
+    readable, unreadable = check.split(dataset)
     if not len(readable):
         raise FairDAError(f"No image of {domain.name} can be read ({listed(unreadable, 2)}). Check those files.")
     notes = provenance + problems
@@ -112,7 +112,7 @@ def _load(domain: Domain, labels: list[str] | None, split: str, check: Readabili
         notes.append(f"Left out {images(len(unreadable))} of {len(dataset):,} that could not be read.")
     if "label" in readable.column_names and labels and (label_ids(readable) == UNLABELLED).all():
         readable = without_labels(readable)
-    return _Checked(readable, digests, unreadable, notes)
+    return _Checked(readable, unreadable, notes)
 
 
 def _labelled_only(source: _Checked, name: str) -> _Checked:
@@ -142,7 +142,8 @@ def _unscored(evaluation: Dataset, class_names: list[str]) -> list[str]:
     return notes
 
 
-def _duplicates(source: Dataset, digests: dict[str, str], evaluation: dict[str, str]) -> list[tuple[str, str]]:
+def _duplicates(source: Dataset, evaluation: Dataset) -> list[tuple[str, str]]:
     """One pair for each evaluated image that is also trained on."""
-    trained_on = {digests[path]: path for path in reversed(ImageRows(source).paths)}
-    return [(trained_on[digest], path) for path, digest in evaluation.items() if digest in trained_on]
+    trained_on = dict(zip(reversed(digests_of(source)), reversed(ImageRows(source).paths), strict=True))
+    evaluated = dict(zip(ImageRows(evaluation).paths, digests_of(evaluation), strict=True))
+    return [(trained_on[digest], path) for path, digest in evaluated.items() if digest in trained_on]

@@ -2,16 +2,20 @@
 
 from contextlib import suppress
 
+import numpy as np
 import PIL
-from datasets import Dataset
+from datasets import Dataset, Value
 from PIL import ImageFile
 from tqdm import tqdm
 from xxhash import xxh3_128_hexdigest
 
 from hf_fairda.data.decoding import decode
 from hf_fairda.data.images import ImageRows
-from hf_fairda.data.storage import take_rows
+from hf_fairda.data.storage import read_column, take_rows, with_column
 from hf_fairda.files import FORMAT_VERSION, cache_dir
+
+#: The column that carries each checked image's hash through a run, so that its file is read for that only once.
+DIGEST = "_fairda_digest"
 
 
 class ReadabilityCheck:
@@ -27,23 +31,23 @@ class ReadabilityCheck:
         with suppress(OSError):
             self._readable.update(self._file.read_text("ascii", errors="replace").split())
 
-    def split(self, dataset: Dataset) -> tuple[Dataset, dict[str, str], list[str]]:
-        """The readable rows, their digests by path, and the paths of the other rows."""
+    def split(self, dataset: Dataset) -> tuple[Dataset, list[str]]:
+        """The readable rows, with a `DIGEST` column, and the paths of the other rows."""
         rows = ImageRows(dataset)
-        digests: list[str | None] = []
+        digests: list[str] = []
         with tqdm(total=len(rows), desc="Checking images", unit="image", delay=2, leave=False, disable=None) as bar:
             for chunk in rows.map_chunks(lambda chunk: [self._digest_if_readable(rows, i) for i in chunk]):
                 self._remember({digest for digest in chunk if digest} - self._readable)
                 digests += chunk
                 bar.update(len(chunk))
         kept = [i for i, digest in enumerate(digests) if digest]
+        dataset = with_column(dataset, DIGEST, np.array(digests, "S32"), Value("binary"), blank=b"")
         return (
             dataset if len(kept) == len(rows) else take_rows(dataset, kept),
-            {path: digest for path, digest in zip(rows.paths, digests, strict=True) if digest},
             [path for path, digest in zip(rows.paths, digests, strict=True) if not digest],
         )
 
-    def _digest_if_readable(self, rows: ImageRows, i: int) -> str | None:
+    def _digest_if_readable(self, rows: ImageRows, i: int) -> str:
         try:
             content = rows.read(i)
             digest = xxh3_128_hexdigest(content)
@@ -52,7 +56,7 @@ class ReadabilityCheck:
         except MemoryError:
             raise
         except Exception:
-            return None
+            return ""
         return digest
 
     def _remember(self, digests: set[str]) -> None:
@@ -63,3 +67,7 @@ class ReadabilityCheck:
             self._file.parent.mkdir(parents=True, exist_ok=True)
             with self._file.open("a", encoding="ascii") as file:
                 file.write("".join(f"\n{digest}" for digest in digests))
+
+
+def digests_of(checked: Dataset) -> list[str]:
+    return read_column(checked, DIGEST).cast("string").to_pylist()

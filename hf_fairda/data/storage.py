@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
-from datasets import ClassLabel, Dataset, DatasetInfo, Features, Image
+from datasets import ClassLabel, Dataset, DatasetInfo, Features, Image, Value
 from datasets.fingerprint import Hasher
 from datasets.table import InMemoryTable, concat_tables
 
@@ -37,22 +37,25 @@ def take_rows(dataset: Dataset, rows: np.ndarray | Sequence[int]) -> Dataset:
 
 
 def with_labels(dataset: Dataset, ids: np.ndarray, names: Sequence[str]) -> Dataset:
-    """Add or replace the `label` column. `add_column` would copy every image of a selection."""
-    stored = np.full(dataset.data.num_rows, -1, dtype=np.int64)
-    stored[stored_rows(dataset)] = ids
-    rest = dataset.data.drop(["label"]) if "label" in dataset.column_names else dataset.data
-    table = InMemoryTable.from_pydict({"label": stored})
+    return with_column(dataset, "label", ids.astype(np.int64), ClassLabel(names=list(names)), blank=-1)
+
+
+def with_column(dataset: Dataset, name: str, values: np.ndarray, feature: ClassLabel | Value, blank: object) -> Dataset:
+    """Add or replace a column; `add_column` would copy every image of a selection. Rows outside it get `blank`."""
+    stored = np.full(dataset.data.num_rows, blank, dtype=values.dtype)
+    stored[stored_rows(dataset)] = values
+    rest = dataset.data.drop([name]) if name in dataset.column_names else dataset.data
+    table = InMemoryTable.from_pydict({name: stored})
     info = dataset.info.copy()
-    info.features = Features({name: dataset.features[name] for name in rest.column_names})
-    info.features["label"] = ClassLabel(names=list(names))
-    labelled = Dataset(
+    info.features = Features({column: dataset.features[column] for column in rest.column_names} | {name: feature})
+    extended = Dataset(
         concat_tables([rest, table], axis=1) if rest.column_names else table,
         info=info,
         split=dataset.split,
         indices_table=dataset._indices,
-        fingerprint=Hasher.hash((dataset._fingerprint, stored.tobytes(), list(names))),
+        fingerprint=Hasher.hash((dataset._fingerprint, stored.tobytes(), name, feature)),
     )
-    return _formatted_like(dataset, labelled)
+    return _formatted_like(dataset, extended)
 
 
 def without_labels(dataset: Dataset) -> Dataset:

@@ -5,6 +5,7 @@
 
 from .head import fit_head, fit_probe
 from .labels import pseudo_label
+from .sampling import balanced_rows
 from .settings import FairEMSettings
 
-__all__ = ["FairEMSettings", "fit_head", "fit_probe", "pseudo_label"]
+__all__ = ["FairEMSettings", "balanced_rows", "fit_head", "fit_probe", "pseudo_label"]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, Self, dataclass_transform
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -126,6 +127,10 @@ class Method(_Configured):
 
     def build_head(self, task: Task) -> Head:
         return MLPHead(task.input_dim, task.num_classes, bottleneck_dim=256)
+
+    def fitted_source_rows(self, source_labels: Tensor) -> Tensor:
+        """In a run without steps: the source rows that `prepare` needs, ascending. No others are encoded."""
+        return torch.arange(len(source_labels))
 
     def setup(self, task: Task, feature_dim: int) -> None:
         """Create parameters and buffers. `feature_dim` is the width of the features that batches will hold."""

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from hf_fairda.fairem import FairEMSettings, fit_head, pseudo_label
+from hf_fairda.fairem import FairEMSettings, balanced_rows, fit_head, pseudo_label
 from hf_fairda.methods.base import Batch, Method, Predictor, Schedule, Task
 from hf_fairda.models.heads import Head, MLPHead
 
@@ -35,6 +35,10 @@ class Fairem(Method, _Constants):
 
     def build_head(self, task: Task) -> Head:
         return MLPHead(task.input_dim, task.num_classes)
+
+    def fitted_source_rows(self, source_labels: Tensor) -> Tensor:
+        # Never fewer than the default, which the baseline and the estimates sample.
+        return balanced_rows(source_labels, max(self.solver.max_rows, FairEMSettings.max_rows))
 
     def setup(self, task: Task, feature_dim: int) -> None:
         self.pseudo_labels = nn.Buffer(torch.zeros(task.target_size, dtype=torch.long))

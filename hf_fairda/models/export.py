@@ -26,9 +26,7 @@ def export_model(classifier: ImageClassifier, folder: Path, probes: Sequence[Ima
     never leaves one model's weights beside another's config.
     """
     backbone, head = classifier.backbone.eval(), classifier.head.eval().for_inference().eval()
-    if next(backbone.parameters()).device.type != "cpu":
-        backbone = copy.deepcopy(backbone).cpu()
-    head = copy.deepcopy(head).cpu()
+    backbone, head = backbone.light_copy().cpu(), copy.deepcopy(head).cpu()
     trained = ImageClassifier(backbone, head, classifier.labels, True, classifier.name, None)
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(".partial", ".export.", folder, ignore_cleanup_errors=True) as scratch:

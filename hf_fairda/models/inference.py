@@ -1,6 +1,5 @@
 """Runs a backbone over images as fast as the machine allows."""
 
-import copy
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from hf_fairda.data.images import ImageRows
-from hf_fairda.hardware import Runtime, keep_freed_memory
+from hf_fairda.hardware import Runtime, keeping_freed_memory
 from hf_fairda.models.backbones import Backbone
 from hf_fairda.models.folding import fold_batch_norms
 from hf_fairda.models.packing import can_pack, pack_weights
@@ -33,10 +32,7 @@ class Encoder:
         self.on_cpu = runtime.device.type == "cpu"
         height, width = self.preprocessing.size
         self.batch_size = inference_batch_size(backbone, runtime)
-        # The copy starts on the backbone's own storage: every change below replaces a tensor, and none writes to one.
-        shared: dict[int, object] = {id(weight): nn.Parameter(weight.data, False) for weight in backbone.parameters()}
-        shared[id(self.preprocessing)] = self.preprocessing
-        self.backbone = copy.deepcopy(backbone, shared).to(runtime.device).eval()
+        self.backbone = backbone.light_copy().to(runtime.device).eval()
         fold_batch_norms(self.backbone, (1, 3, height, width), runtime.device)
         for layer in self.backbone.modules():
             if type(layer) in (nn.Linear, nn.Conv2d) and runtime.dtype != torch.float32:
@@ -52,11 +48,12 @@ class Encoder:
         def decode(batch: Sequence[int]) -> Tensor:
             return torch.stack([view(row) for row in batch])
 
-        if self.on_cpu:
-            # One batch a core beats all cores on one batch, and decoding no longer leaves cores waiting.
-            keep_freed_memory()
-            return _map_ahead(lambda batch: self._encode(decode(batch)), batches, self.runtime.threads)
-        return (self._encode(pixels).cpu() for pixels in _map_ahead(decode, batches, self.runtime.threads))
+        with keeping_freed_memory():
+            if self.on_cpu:
+                # One batch a core beats all cores on one batch, and decoding no longer leaves cores waiting.
+                yield from _map_ahead(lambda batch: self._encode(decode(batch)), batches, self.runtime.threads)
+            else:
+                yield from (self._encode(pixels).cpu() for pixels in _map_ahead(decode, batches, self.runtime.threads))
 
     def _encode(self, pixels: Tensor) -> Tensor:
         count = len(pixels)

@@ -24,23 +24,22 @@ class ClassRisk:
     """The class's share of the target."""
 
 
-def estimate_risk(
-    target_logits: Tensor, target_features: Tensor, source_features: Tensor, source_labels: Tensor
-) -> ClassRisk:
-    """Score a model's predictions against FairEM's posterior on its features, as if that were the truth.
+def reference_posterior(
+    target_features: Tensor, source_features: Tensor, source_labels: Tensor, num_classes: int
+) -> Tensor:
+    """FairEM's [N, C] posterior for the target, on a model's own features."""
+    source, target = (features.detach().float().cpu() for features in (source_features, target_features))
+    return pseudo_label([source], source_labels.cpu(), [target], num_classes, _REFERENCE)
+
+
+def estimate_risk(target_logits: Tensor, posterior: Tensor) -> ClassRisk:
+    """Score a model's predictions against the `reference_posterior`, as if that were the truth.
 
     A class's risk is the share of its posterior mass on rows predicted as another class. Only the predictions are used,
     so it does not matter how a method scales its logits. A mistake that the features themselves make stays unseen, and
     a class that the target lacks looks risky: its share tells the two apart.
     """
     num_classes = target_logits.shape[1]
-    posterior = pseudo_label(
-        [source_features.detach().float().cpu()],
-        source_labels.cpu(),
-        [target_features.detach().float().cpu()],
-        num_classes,
-        _REFERENCE,
-    )
     confusion = torch.zeros(num_classes, num_classes).index_add_(0, target_logits.argmax(1).cpu(), posterior).T.double()
     mass = confusion.sum(1)
     risk = 1 - confusion.diagonal() / mass.clamp(min=1e-30)

@@ -1,7 +1,9 @@
 """A domain's images in an order that says nothing about their labels, and their features."""
 
+import copy
 from collections.abc import Callable
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import torch
@@ -12,10 +14,10 @@ from tqdm.auto import tqdm
 
 from hf_fairda.data.images import ImageRows
 from hf_fairda.data.labels import listed
-from hf_fairda.data.readability import ReadabilityCheck
+from hf_fairda.data.readability import DIGEST, ReadabilityCheck, digests_of
 from hf_fairda.data.views import strong_view
 from hf_fairda.errors import FairDAError
-from hf_fairda.hardware import Runtime, return_freed_memory
+from hf_fairda.hardware import Runtime
 from hf_fairda.models.backbones import Backbone
 from hf_fairda.models.cache import FeatureCache
 from hf_fairda.models.inference import Encoder, inference_batch_size, test_view
@@ -33,22 +35,31 @@ class DomainImages:
         if "image" not in dataset.column_names or not len(dataset):
             raise FairDAError("A domain needs an `image` column and at least one row; `load_domain` makes one.")
         self.images = ImageRows(dataset)
-        _, by_path, unreadable = ReadabilityCheck().split(dataset)
+        checked, unreadable = (dataset, []) if DIGEST in dataset.column_names else ReadabilityCheck().split(dataset)
         if unreadable:
             raise FairDAError(
                 f"These images cannot be read: {listed(unreadable)}. `hf_fairda.drop_unreadable` leaves them out."
             )
-        # Rows held in memory can share a name.
-        digests = list(by_path.values()) if len(by_path) == len(dataset) else self.images.digests()
+        digests = digests_of(checked)
         self.order = np.argsort(digests, kind="stable")
         self.digests = [digests[row] for row in self.order]
-        self.fingerprint = xxhash.xxh3_128_hexdigest("".join(self.digests).encode())
+        self.fingerprint = _fingerprint(self.digests)
+
+    def select(self, rows: Tensor) -> Self:
+        chosen = copy.copy(self)
+        chosen.order, chosen.digests = self.order[rows.numpy()], [self.digests[row] for row in rows.tolist()]
+        chosen.fingerprint = _fingerprint(chosen.digests)
+        return chosen
 
     def __len__(self) -> int:
         return len(self.order)
 
     def in_dataset_order(self, rows: Tensor) -> Tensor:
         return rows[torch.from_numpy(self.order.argsort())]
+
+
+def _fingerprint(digests: list[str]) -> str:
+    return xxhash.xxh3_128_hexdigest("".join(digests).encode())
 
 
 class FeatureStore:
@@ -84,7 +95,6 @@ class FeatureStore:
         return self._kept[domain.fingerprint, view]
 
     def fresh(self, domain: DomainImages, prompts: Tensor | None = None) -> Tensor:
-        return_freed_memory()  # The encoder's threads cannot reuse what the training steps have freed.
         features = torch.empty(len(domain), self.backbone.dim)
         self._compute(features, list(range(len(domain))), domain, 0, prompts, lambda rows: None)
         return features

@@ -14,7 +14,7 @@ from hf_fairda.fairem import fit_probe
 from hf_fairda.files import FORMAT_VERSION, write_text
 from hf_fairda.models.export import export_model
 from hf_fairda.reporting.predictions import write_predictions
-from hf_fairda.reporting.risk import ClassRisk, estimate_risk, rows_to_review
+from hf_fairda.reporting.risk import ClassRisk, estimate_risk, reference_posterior, rows_to_review
 from hf_fairda.reporting.scores import score_predictions
 from hf_fairda.training.checkpoints import RESULTS
 from hf_fairda.training.setup import labels_of
@@ -47,14 +47,16 @@ class Outcome:
 
     @cached_property
     def risk(self) -> ClassRisk:
-        return self._risk_of(self.target_logits)
+        return estimate_risk(self.target_logits, self._posterior)
 
     @cached_property
     def review_rows(self) -> list[int]:
         return rows_to_review(self.target_logits, self.risk)
 
-    def _risk_of(self, target_logits: Tensor) -> ClassRisk:
-        return estimate_risk(target_logits, self.target_features, self.source_features, self.trainer.data.source_labels)
+    @cached_property
+    def _posterior(self) -> Tensor:
+        labels = self.trainer.data.source_labels
+        return reference_posterior(self.target_features, self.source_features, labels, len(self.class_names))
 
     def estimates(self, risk: ClassRisk | None = None) -> dict[str, Any]:
         risk = risk or self.risk
@@ -72,7 +74,7 @@ class Outcome:
     def _baseline(self) -> dict[str, Any]:
         """A source-only linear probe on the same frozen features."""
         probe = fit_probe(self.source_features, self.trainer.data.source_labels, len(self.class_names))
-        estimates = self.estimates(self._risk_of(F.linear(self.target_features, *probe)))
+        estimates = self.estimates(estimate_risk(F.linear(self.target_features, *probe), self._posterior))
         return self.scores(F.linear(self.features, *probe)) | {"estimates": estimates}
 
     def run_section(self) -> dict[str, Any]:
@@ -89,7 +91,7 @@ class Outcome:
             "source": "a labelled dataset",
             "target": "an unlabelled dataset",
             "eval_data": "an evaluation dataset",
-            "source_images": len(data.source),
+            "source_images": len(data.all_source_labels),
             "target_images": len(data.target),
             "imbalance_ratio": None,
             "tail": "natural",
@@ -103,7 +105,7 @@ class Outcome:
 
     def results(self, export: str) -> dict[str, Any]:
         trainer, data, names = self.trainer, self.trainer.data, self.class_names
-        shares = data.source_labels.bincount(minlength=len(names)) / len(data.source)
+        shares = data.all_source_labels.bincount(minlength=len(names)) / len(data.all_source_labels)
         confidences, predictions = self.target_logits[self.review_rows].softmax(1).max(1)
         paths = data.target.images.paths
         review = [

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from torch import Tensor
 from hf_fairda.arguments import FairDAArguments
 from hf_fairda.data.labels import align_labels, label_ids
 from hf_fairda.data.pairing import RowStream
+from hf_fairda.data.storage import without_labels
 from hf_fairda.errors import FairDAError
 from hf_fairda.hardware import Runtime
 from hf_fairda.methods.base import Schedule
@@ -30,6 +31,8 @@ class TrainingData:
     source_labels: Tensor
     target: DomainImages
     teacher_labels: Tensor | None
+    #: Those of the rows that `with_source_rows` leaves out too.
+    all_source_labels: Tensor
 
     @classmethod
     def read(cls, source: Dataset, target: Dataset, class_names: list[str]) -> "TrainingData":
@@ -42,9 +45,13 @@ class TrainingData:
             teacher = labels_of(column, class_names)
             if teacher is None or (teacher < 0).any():
                 raise FairDAError(f"Every `{PSEUDO_LABEL}` must be one of the model's classes.")
-        source_images, target_images = DomainImages(source), DomainImages(target.select_columns("image"))
+        source_images, target_images = DomainImages(source), DomainImages(without_labels(target))
         teacher_labels = None if teacher is None else torch.from_numpy(teacher[target_images.order])
-        return cls(source_images, torch.from_numpy(labels[source_images.order]), target_images, teacher_labels)
+        source_labels = torch.from_numpy(labels[source_images.order])
+        return cls(source_images, source_labels, target_images, teacher_labels, source_labels)
+
+    def with_source_rows(self, rows: Tensor) -> "TrainingData":
+        return replace(self, source=self.source.select(rows), source_labels=self.source_labels[rows])
 
     def identity(self) -> dict[str, str | None]:
         def digest(labels: Tensor | None) -> str | None:

@@ -18,7 +18,7 @@ from transformers.trainer_utils import PredictionOutput, TrainOutput, speed_metr
 
 from hf_fairda.arguments import FairDAArguments
 from hf_fairda.errors import FairDAError
-from hf_fairda.hardware import keep_freed_memory, one_thread
+from hf_fairda.hardware import keeping_freed_memory, one_thread
 from hf_fairda.methods import DEFAULT_METHOD, build_method
 from hf_fairda.methods.base import Method, Task
 from hf_fairda.models.classifier import ImageClassifier
@@ -70,6 +70,8 @@ class FairDATrainer(Trainer):
         self.data = TrainingData.read(train_dataset, target_dataset, model.labels)
         self.schedule = self.method.schedule(model.frozen)
         args, steps_per_epoch = resolve_arguments(args, self.schedule, len(self.data.source))
+        if not args.max_steps:
+            self.data = self.data.with_source_rows(self.method.fitted_source_rows(self.data.source_labels))
         module = self._assemble(args, steps_per_epoch)
         self.store = FeatureStore(model.backbone, self.task.runtime, args.disable_tqdm or args.process_index > 0)
         self.predictor = DomainPredictor(module, self.store, {"source": self.data.source, "target": self.data.target})
@@ -79,7 +81,7 @@ class FairDATrainer(Trainer):
         #: Entries for the results that the datasets do not carry: the `run` section's, and the top level's.
         self.description: dict[str, Any] = {}
         self.findings: dict[str, Any] = {}
-        self._images_of: dict[int, tuple[Dataset, DomainImages]] = {}
+        self._images_of = {id(target_dataset): (target_dataset, self.data.target)}
         callbacks = [self.between_steps, *(trainer_options.pop("callbacks", None) or [])]
         # Only the backbone is compiled: the losses take the step as a number, and would recompile for each.
         args.torch_compile, compiles = False, args.torch_compile
@@ -117,7 +119,6 @@ class FairDATrainer(Trainer):
         classifier.to(args.device)
         module = AdaptationModel(classifier, method, task, bool(args.freeze_batch_norm))
         if not module.trains_on_features:
-            keep_freed_memory()
             backbone.to(memory_format=torch.channels_last)
             torch.backends.cudnn.benchmark = not args.full_determinism
         # Trainer would look for the switch on a PreTrainedModel; its name differs between releases.
@@ -190,7 +191,8 @@ class FairDATrainer(Trainer):
         # Processes could hear a signal at different steps; theirs is the last periodic checkpoint.
         stopping = self.between_steps.stopping_on_signals(enabled=args.world_size == 1)
         # A small head's steps are too short to share: threads gain little, and stall when a core is busy.
-        with stopping, one_thread(self.model.trains_on_features and isinstance(self.classifier.head, MLPHead)):
+        threads = one_thread(self.model.trains_on_features and isinstance(self.classifier.head, MLPHead))
+        with stopping, threads, keeping_freed_memory():
             output = super().train(checkpoint and str(checkpoint), **options)
         self.selected_step = self.state.global_step
         if args.checkpoint_selection != "last":
@@ -321,8 +323,7 @@ class FairDATrainer(Trainer):
 
         self.push_in_progress = None
         if self.is_world_process_zero():
-            name = Path(self.args.output_dir).resolve().name
-            check_access(self.args.hub_model_id, token or self.args.hub_token, default_name=name)
+            check_access(self.args.hub_model_id, token or self.args.hub_token, default_name=self.args.folder_name)
 
     def push_to_hub(  # type: ignore[override]
         self, commit_message: str | None = None, token: str | None = None, revision: str | None = None, **_: Any
@@ -342,7 +343,7 @@ class FairDATrainer(Trainer):
         return push_model(
             Path(args.output_dir, "model"),
             args.hub_model_id,
-            default_name=Path(args.output_dir).resolve().name,
+            default_name=args.folder_name,
             token=token or args.hub_token,
             private=args.hub_private_repo is not False,
             revision=revision or args.hub_revision,

@@ -40,14 +40,14 @@ def with_counts(root, **counts):
 def test_clean_domains(source, target):
     domains = prepare_domains(source, target)
     assert rows_of(domains.source) == rows_of(domains.evaluation) == PET_ROWS
-    assert domains.target.column_names == ["image"] and domains.class_names == PET_CLASSES
+    assert domains.target.column_names == ["image", readability.DIGEST] and domains.class_names == PET_CLASSES
     assert ImageRows(domains.target).paths == [str(target / name) for name in PETS]
     assert (domains.unreadable, domains.duplicates, domains.notes) == ({}, [], [])
 
 
 def test_separate_evaluation_data_and_an_unlabelled_target(source, target, tmp_path):
     flat = tree(tmp_path / "flat", ["1.jpg"])
-    assert prepare_domains(source, flat).evaluation.column_names == ["image"]
+    assert prepare_domains(source, flat).evaluation.column_names == ["image", readability.DIGEST]
     domains = prepare_domains(source, flat, target)
     assert len(domains.target) == 1 and rows_of(domains.evaluation) == PET_ROWS
 
@@ -98,7 +98,7 @@ def test_imbalance_cuts_both_domains_but_not_the_evaluation(tmp_path, tail, sour
     domains = prepare_domains(source, target, imbalance_ratio=0.25, tail=tail)
     assert np.bincount(label_ids(domains.source)).tolist() == source_counts
     assert "".join(path.split("/")[-2] for path in ImageRows(domains.target).paths) == "a" * 8 + "bb" + "cccc"
-    assert domains.target.column_names == ["image"] and len(domains.evaluation) == 21
+    assert domains.target.column_names == ["image", readability.DIGEST] and len(domains.evaluation) == 21
 
 
 def test_imbalance_leaves_an_unlabelled_target_whole(source, tmp_path):

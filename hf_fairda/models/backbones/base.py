@@ -1,10 +1,11 @@
 """What the rest of the package needs from an image encoder."""
 
+import copy
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 import xxhash
@@ -44,6 +45,11 @@ class Backbone(nn.Module, ABC):
     def prompt_shape(self) -> tuple[int, int] | None:
         """(blocks, width), where the encoder takes visual prompts."""
         return None
+
+    def light_copy(self) -> Self:
+        """A frozen copy on the same storage. Its layers and weights may be replaced or converted, not written to."""
+        shared: dict[int, Any] = {id(weight): nn.Parameter(weight.data, False) for weight in self.parameters()}
+        return copy.deepcopy(self, shared | {id(self.preprocessing): self.preprocessing})
 
     def fingerprint(self) -> str:
         """Changes whenever the features could."""

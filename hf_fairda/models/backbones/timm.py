@@ -1,6 +1,5 @@
 """timm encoders, timm's CLIP image towers among them."""
 
-import copy
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -102,7 +101,7 @@ class TimmBackbone(Backbone):
     def save_stock(self, folder: Path, weight: Tensor, bias: Tensor, labels: Sequence[str]) -> bool:
         if isinstance(self.projection, nn.Linear):
             weight, bias = weight @ self.projection.weight, weight @ self.projection.bias + bias
-        network = copy.deepcopy(self.network)
+        network = self.light_copy().network
         network.reset_classifier(len(labels))
         classifiers = network.get_classifier()
         # A distilled model averages two classifiers, which is one classifier on the average of their inputs.

@@ -1,6 +1,5 @@
 """transformers encoders, its CLIP among them."""
 
-import copy
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -83,7 +82,7 @@ class TransformersBackbone(Backbone):
     def save_stock(self, folder: Path, weight: Tensor, bias: Tensor, labels: Sequence[str]) -> bool:
         if len(self.last_layers) != 1:
             return False
-        network = copy.deepcopy(self.network).to(memory_format=torch.contiguous_format)
+        network = self.light_copy().network.to(memory_format=torch.contiguous_format)
         for name in self.last_layers:
             layer = nn.Linear(weight.shape[1], len(labels), device="meta")
             layer.load_state_dict({"weight": weight.clone(), "bias": bias.clone()}, assign=True)

@@ -13,6 +13,7 @@ import torch
 _MALLOC_OPTIONS = {
     -4: (65536, 0),  # M_MMAP_MAX
     -3: (2**25, 2**25),  # M_MMAP_THRESHOLD, which stops adjusting itself once any option is set
+    -2: (2**17, 2**26),  # M_TOP_PAD, which at this size keeps the threads' heaps too
     -1: (2**26, -1),  # M_TRIM_THRESHOLD
     1: (128, 0),  # M_MXFAST: small blocks kept for reuse stop the large ones between them from merging
 }

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from hf_fairda.data.images import ImageRows
-from hf_fairda.hardware import Runtime, keeping_freed_memory
+from hf_fairda.hardware import Runtime, keeping_freed_memory, one_thread
 from hf_fairda.models.backbones import Backbone
 from hf_fairda.models.folding import fold_batch_norms
 from hf_fairda.models.packing import can_pack, pack_weights
@@ -43,17 +43,19 @@ class Encoder:
 
     def __call__(self, view: Callable[[int], Tensor], rows: Sequence[int]) -> Iterator[Tensor]:
         """fp32 features of `view(row)` for each row, on the CPU, a batch at a time and in order."""
+        threads = self.runtime.threads
         batches = (rows[start : start + self.batch_size] for start in range(0, len(rows), self.batch_size))
 
         def decode(batch: Sequence[int]) -> Tensor:
             return torch.stack([view(row) for row in batch])
 
-        with keeping_freed_memory():
+        # The reader gets one thread too: after each of its small operations, the others would spin on a worker's core.
+        with keeping_freed_memory(), one_thread():
             if self.on_cpu:
                 # One batch a core beats all cores on one batch, and decoding no longer leaves cores waiting.
-                yield from _map_ahead(lambda batch: self._encode(decode(batch)), batches, self.runtime.threads)
+                yield from _map_ahead(lambda batch: self._encode(decode(batch)), batches, threads)
             else:
-                yield from (self._encode(pixels).cpu() for pixels in _map_ahead(decode, batches, self.runtime.threads))
+                yield from (self._encode(pixels).cpu() for pixels in _map_ahead(decode, batches, threads))
 
     def _encode(self, pixels: Tensor) -> Tensor:
         count = len(pixels)
@@ -78,7 +80,6 @@ def inference_batch_size(backbone: Backbone, runtime: Runtime) -> int:
 
 def _map_ahead(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
     """`map` on single-threaded workers, which stay a bounded distance ahead of the reader."""
-    threads_before = torch.get_num_threads()
     pool = ThreadPoolExecutor(threads, initializer=_use_one_thread)
     pending: deque[Future[Result]] = deque()
     try:
@@ -90,7 +91,6 @@ def _map_ahead(work: Callable[[Item], Result], items: Iterable[Item], threads: i
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(threads_before)
 
 
 def _use_one_thread() -> None:

@@ -22,11 +22,7 @@ def isolated(work: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
 
 
 def _with_peak_memory(work: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
-    return work(*arguments), peak_memory()
-
-
-def peak_memory() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    return work(*arguments), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], digits: int = 1) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from benchmarks.harness import isolated, peak_memory, print_table
+from benchmarks.harness import isolated, print_table
 
 CLASSES, STEPS = 345, 30
 
@@ -60,7 +60,7 @@ def stages(root: Path, method: str) -> dict[str, float]:
         yield
         seconds[name] = time.perf_counter() - started
 
-    with timed("Scan and check the files"):
+    with timed("Scan, hash and check the files"):
         domains = prepare_domains(root / "source.txt", root / "target.txt")
     steps = -1 if method == "fairem" else STEPS
     args = FairDAArguments(str(root / method), max_steps=steps, disable_tqdm=True, save_strategy="no")
@@ -83,7 +83,6 @@ def stages(root: Path, method: str) -> dict[str, float]:
         trainer.train()
     if method != "fairem":
         return dict([seconds.popitem()])
-    seconds["Peak memory so far, GB"] = peak_memory()
     with timed("Evaluate"):
         accuracy = trainer.evaluate()["eval_accuracy"]
     with timed("Estimates, baseline, export, predictions and report"):

@@ -117,6 +117,23 @@ def test_an_encoder_leaves_its_backbone_as_it_was(backbone, family, dtype):
     assert original.training and all(weight.requires_grad for weight in original.parameters())
 
 
+def test_fine_tuning_avoids_the_convolution_that_corrupts_memory_and_keeps_the_function(trainer_for, backbone):
+    class Kernels(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            if function is torch.ops.aten.convolution_backward.default:
+                seen.add((*args[2].shape[1:], *args[4]))
+            return function(*args, **(kwargs or {}))
+
+    seen, pixels = set(), torch.randn(2, 3, 37, 45)
+    trainer = trainer_for(frozen=False, max_steps=1)
+    untouched = load_model(backbone(), CLASSES).backbone
+    torch.testing.assert_close(trainer.classifier.backbone.eval()(pixels), untouched(pixels))
+    with Kernels():
+        trainer.train()
+    # Inputs, kernel and stride: only the wide shortcut is left with its stride.
+    assert {kernel for kernel in seen if kernel[1] == 1 and kernel[0] <= 16} == {(8, 1, 1, 1, 1), (16, 1, 1, 2, 2)}
+
+
 def test_fairem_encodes_only_the_source_rows_that_it_samples(trainer_for, tmp_path, monkeypatch):
     settings = {"method": "fairem", "family": "dinov2", "method_args": "max_rows=9", "max_steps": -1}
     whole = trainer_for(**settings)

@@ -23,6 +23,7 @@ from hf_fairda.methods import DEFAULT_METHOD, build_method
 from hf_fairda.methods.base import Method, Task
 from hf_fairda.models.classifier import ImageClassifier
 from hf_fairda.models.heads import MLPHead
+from hf_fairda.models.layout import use_channels_last
 from hf_fairda.reporting.scores import check_worst_n, headline_scores
 from hf_fairda.training import checkpoints
 from hf_fairda.training.batches import PairedBatches
@@ -119,7 +120,7 @@ class FairDATrainer(Trainer):
         classifier.to(args.device)
         module = AdaptationModel(classifier, method, task, bool(args.freeze_batch_norm))
         if not module.trains_on_features:
-            backbone.to(memory_format=torch.channels_last)
+            use_channels_last(backbone)
             torch.backends.cudnn.benchmark = not args.full_determinism
         # Trainer would look for the switch on a PreTrainedModel; its name differs between releases.
         for name in ("gradient_checkpointing", "activation_checkpointing"):

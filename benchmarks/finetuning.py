@@ -23,7 +23,7 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 class Clock:
-    """Images a second over the steps after the first few, up to step `steps`."""
+    """Times the steps after the first few, up to step `steps`."""
 
     def __init__(self, steps: int) -> None:
         self.steps, self.times, self.gpu_busy = steps, dict[int, float](), list[int]()

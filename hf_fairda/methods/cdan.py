@@ -25,7 +25,7 @@ class Cdan(Dann):
     random_dim: int = 0
 
     def schedule(self, frozen: bool) -> Schedule:
-        # With the papers' decay, a frozen head lost more of a long tail's rare classes.
+        # With the papers' decay, a frozen head loses more of a long tail's rare classes.
         return Schedule(weight_decay=1e-4) if frozen else Schedule()
 
     def setup(self, task: Task, feature_dim: int) -> None:

@@ -52,7 +52,7 @@ class Encoder:
         # The reader gets one thread too: after each of its small operations, the others would spin on a worker's core.
         with keeping_freed_memory(), one_thread():
             if self.on_cpu:
-                # One batch a core beats all cores on one batch, and decoding no longer leaves cores waiting.
+                # One batch a core beats all cores on one batch, and no core waits for decoding.
                 yield from _map_ahead(lambda batch: self._encode(decode(batch)), batches, threads)
             else:
                 yield from (self._encode(pixels).cpu() for pixels in _map_ahead(decode, batches, threads))

@@ -1,4 +1,4 @@
-"""Turns a trainer's arguments into the task, settings and batches that it trains with."""
+"""Turns a trainer's arguments into the settings, model and batches that it trains with."""
 
 import copy
 import math
@@ -9,6 +9,7 @@ import torch
 import xxhash
 from datasets import Dataset
 from torch import Tensor
+from transformers import set_seed
 
 from hf_fairda.arguments import FairDAArguments
 from hf_fairda.data.labels import align_labels, label_ids
@@ -16,7 +17,9 @@ from hf_fairda.data.pairing import RowStream
 from hf_fairda.data.storage import without_labels
 from hf_fairda.errors import FairDAError
 from hf_fairda.hardware import Runtime
-from hf_fairda.methods.base import Schedule
+from hf_fairda.methods.base import Method, Schedule, Task
+from hf_fairda.models.classifier import ImageClassifier
+from hf_fairda.models.layout import use_channels_last
 from hf_fairda.training.batches import FeatureInputs, ImageInputs, Inputs, PairedBatches
 from hf_fairda.training.inputs import DomainImages, FeatureStore
 from hf_fairda.training.module import AdaptationModel
@@ -96,6 +99,48 @@ def resolve_arguments(args: FairDAArguments, schedule: Schedule, source_size: in
 def runtime_of(args: FairDAArguments) -> Runtime:
     dtype = torch.bfloat16 if args.bf16 else torch.float16 if args.fp16 and not args.use_cpu else torch.float32
     return Runtime(args.device, dtype, args.per_device_eval_batch_size, args.dataloader_num_workers)
+
+
+def build_model(
+    classifier: ImageClassifier, method: Method, data: TrainingData, args: FairDAArguments, steps_per_epoch: int
+) -> AdaptationModel:
+    """Gives `classifier` the method's head, and fills in the `args` that depend on the backbone."""
+    backbone = classifier.backbone
+    assert args.per_device_train_batch_size
+    task = Task(
+        input_dim=backbone.dim,
+        class_names=classifier.labels,
+        source_labels=data.source_labels,
+        target_size=len(data.target),
+        frozen=classifier.frozen,
+        steps=args.max_steps,
+        batch_size=args.per_device_train_batch_size * args.world_size,
+        steps_per_epoch=steps_per_epoch,
+        runtime=runtime_of(args),
+        teacher_labels=data.teacher_labels,
+        feature_parts=backbone.parts,
+        clip_text=backbone.clip_text,
+        prompt_shape=backbone.prompt_shape(),
+    )
+    set_seed(args.seed)
+    classifier.head = method.build_head(task)
+    method.setup(task, classifier.head.feature_dim)
+    if method.vill:
+        method.vill.setup(task.num_classes, task.steps)
+    classifier.to(args.device)
+    module = AdaptationModel(classifier, method, task, bool(args.freeze_batch_norm))
+    if not module.trains_on_features:
+        use_channels_last(backbone)
+        torch.backends.cudnn.benchmark = not args.full_determinism
+    # Trainer would look for the switch on a PreTrainedModel; its name differs between releases.
+    for name in ("gradient_checkpointing", "activation_checkpointing"):
+        if getattr(args, name, False):
+            backbone.checkpoint_activations()
+            setattr(args, name, False)
+    if args.ddp_find_unused_parameters is None:
+        # Some transformers encoders have parameters that classification never uses, such as a mask token.
+        args.ddp_find_unused_parameters = not classifier.frozen and backbone.library != "timm"
+    return module
 
 
 def build_batches(

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import torch
 from datasets import ClassLabel, Dataset
 
-from hf_fairda.data.labels import label_ids
+from hf_fairda.data.labels import UNLABELLED, label_ids
+from hf_fairda.data.storage import with_column
 from hf_fairda.fairem import FairEMSettings, balanced_rows, pseudo_label
 from hf_fairda.hardware import Runtime
 from hf_fairda.models.classifier import load_model
@@ -39,6 +40,5 @@ def add_pseudo_labels(
             zero_shots.append(backbone.clip_text.load(names).zero_shot(store.cached(target_images)))
     zero_shot = torch.stack(zero_shots).mean(0).log_softmax(1) if zero_shots else None
     posterior = pseudo_label(sources, labels, targets, len(names), FairEMSettings(), zero_shot)
-    column = target_images.in_dataset_order(posterior.argmax(1)).tolist()
-    target = target.select_columns([name for name in target.column_names if name != PSEUDO_LABEL])
-    return target.add_column(PSEUDO_LABEL, column, feature=ClassLabel(names=names))
+    column = target_images.in_dataset_order(posterior.argmax(1)).numpy()
+    return with_column(target, PSEUDO_LABEL, column, ClassLabel(names=names), blank=UNLABELLED)

@@ -13,17 +13,16 @@ import torch
 from datasets import Dataset
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
-from transformers import EarlyStoppingCallback, EvalPrediction, PrinterCallback, ProgressCallback, Trainer, set_seed
+from transformers import EarlyStoppingCallback, EvalPrediction, PrinterCallback, ProgressCallback, Trainer
 from transformers.trainer_utils import PredictionOutput, TrainOutput, speed_metrics
 
 from hf_fairda.arguments import FairDAArguments
 from hf_fairda.errors import FairDAError
 from hf_fairda.hardware import keeping_freed_memory, one_thread
 from hf_fairda.methods import DEFAULT_METHOD, build_method
-from hf_fairda.methods.base import Method, Task
+from hf_fairda.methods.base import Method
 from hf_fairda.models.classifier import ImageClassifier
 from hf_fairda.models.heads import MLPHead
-from hf_fairda.models.layout import use_channels_last
 from hf_fairda.reporting.scores import check_worst_n, headline_scores
 from hf_fairda.training import checkpoints
 from hf_fairda.training.batches import PairedBatches
@@ -36,7 +35,7 @@ from hf_fairda.training.optimization import parameter_groups, rate_factor
 from hf_fairda.training.outcome import Outcome
 from hf_fairda.training.predictor import DomainPredictor
 from hf_fairda.training.selection import Candidates
-from hf_fairda.training.setup import TrainingData, build_batches, labels_of, resolve_arguments, runtime_of
+from hf_fairda.training.setup import TrainingData, build_batches, build_model, labels_of, resolve_arguments
 
 
 class FairDATrainer(Trainer):
@@ -73,7 +72,8 @@ class FairDATrainer(Trainer):
         args, steps_per_epoch = resolve_arguments(args, self.schedule, len(self.data.source))
         if not args.max_steps:
             self.data = self.data.with_source_rows(self.method.fitted_source_rows(self.data.source_labels))
-        module = self._assemble(args, steps_per_epoch)
+        module = build_model(model, self.method, self.data, args, steps_per_epoch)
+        self.task = module.task
         self.store = FeatureStore(model.backbone, self.task.runtime, args.disable_tqdm or args.process_index > 0)
         self.predictor = DomainPredictor(module, self.store, {"source": self.data.source, "target": self.data.target})
         self.candidates = Candidates(Path(args.output_dir), args.max_steps)
@@ -93,44 +93,6 @@ class FairDATrainer(Trainer):
         )
         self.model_accepts_loss_kwargs = False
         self._check_evaluation()
-
-    def _assemble(self, args: FairDAArguments, steps_per_epoch: int) -> AdaptationModel:
-        classifier, backbone, method = self.classifier, self.classifier.backbone, self.method
-        assert args.per_device_train_batch_size
-        self.task = task = Task(
-            input_dim=backbone.dim,
-            class_names=classifier.labels,
-            source_labels=self.data.source_labels,
-            target_size=len(self.data.target),
-            frozen=classifier.frozen,
-            steps=args.max_steps,
-            batch_size=args.per_device_train_batch_size * args.world_size,
-            steps_per_epoch=steps_per_epoch,
-            runtime=runtime_of(args),
-            teacher_labels=self.data.teacher_labels,
-            feature_parts=backbone.parts,
-            clip_text=backbone.clip_text,
-            prompt_shape=backbone.prompt_shape(),
-        )
-        set_seed(args.seed)
-        classifier.head = method.build_head(task)
-        method.setup(task, classifier.head.feature_dim)
-        if method.vill:
-            method.vill.setup(task.num_classes, task.steps)
-        classifier.to(args.device)
-        module = AdaptationModel(classifier, method, task, bool(args.freeze_batch_norm))
-        if not module.trains_on_features:
-            use_channels_last(backbone)
-            torch.backends.cudnn.benchmark = not args.full_determinism
-        # Trainer would look for the switch on a PreTrainedModel; its name differs between releases.
-        for name in ("gradient_checkpointing", "activation_checkpointing"):
-            if getattr(args, name, False):
-                backbone.checkpoint_activations()
-                setattr(args, name, False)
-        if args.ddp_find_unused_parameters is None:
-            # Some transformers encoders have parameters that classification never uses, such as a mask token.
-            args.ddp_find_unused_parameters = not classifier.frozen and backbone.library != "timm"
-        return module
 
     def _check_evaluation(self) -> None:
         """Fail now, not after training."""

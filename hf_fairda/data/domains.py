@@ -17,7 +17,7 @@ from hf_fairda.data.labels import (
     row_classes,
 )
 from hf_fairda.data.load import DataRoot, Domain, Spec, locate
-from hf_fairda.data.readability import DIGEST, ReadabilityCheck, digests_of
+from hf_fairda.data.readability import ReadabilityCheck, digests_of, with_digests
 from hf_fairda.data.storage import take_rows, without_labels
 from hf_fairda.errors import FairDAError
 
@@ -94,9 +94,8 @@ def prepare_domains(
 
 def drop_unreadable(dataset: Dataset) -> tuple[Dataset, list[str]]:
     """The rows whose image decodes, and the paths of the others."""
-    readable, unreadable = ReadabilityCheck().split(dataset)
-    # The user's dataset may outlive a change to its files.
-    return readable.remove_columns(DIGEST), unreadable
+    readable, _, unreadable = ReadabilityCheck().split(dataset)
+    return readable, unreadable
 
 
 def _load(domain: Domain, labels: list[str] | None, split: str, check: ReadabilityCheck) -> _Checked:
@@ -104,7 +103,7 @@ def _load(domain: Domain, labels: list[str] | None, split: str, check: Readabili
     if labels is None and "label" not in dataset.column_names:
         fix = "Sort its images into one folder per class, or list them in a CSV with the columns path and label."
         raise FairDAError(" ".join([f"The source, {domain.name}, needs at least two classes.", *problems, fix]))
-    readable, unreadable = check.split(dataset)
+    readable, digests, unreadable = check.split(dataset)
     if not len(readable):
         raise FairDAError(f"No image of {domain.name} can be read ({listed(unreadable, 2)}). Check those files.")
     notes = provenance + problems
@@ -112,7 +111,7 @@ def _load(domain: Domain, labels: list[str] | None, split: str, check: Readabili
         notes.append(f"Left out {images(len(unreadable))} of {len(dataset):,} that could not be read.")
     if "label" in readable.column_names and labels and (label_ids(readable) == UNLABELLED).all():
         readable = without_labels(readable)
-    return _Checked(readable, unreadable, notes)
+    return _Checked(with_digests(readable, digests), unreadable, notes)
 
 
 def _labelled_only(source: _Checked, name: str) -> _Checked:

@@ -31,8 +31,8 @@ class ReadabilityCheck:
         with suppress(OSError):
             self._readable.update(self._file.read_text("ascii", errors="replace").split())
 
-    def split(self, dataset: Dataset) -> tuple[Dataset, list[str]]:
-        """The readable rows, with a `DIGEST` column, and the paths of the other rows."""
+    def split(self, dataset: Dataset) -> tuple[Dataset, list[str], list[str]]:
+        """The readable rows, their digests, and the paths of the other rows."""
         rows = ImageRows(dataset)
         digests: list[str] = []
         with tqdm(total=len(rows), desc="Checking images", unit="image", delay=2, leave=False, disable=None) as bar:
@@ -41,9 +41,9 @@ class ReadabilityCheck:
                 digests += chunk
                 bar.update(len(chunk))
         kept = [i for i, digest in enumerate(digests) if digest]
-        dataset = with_column(dataset, DIGEST, np.array(digests, "S32"), Value("binary"), blank=b"")
         return (
             dataset if len(kept) == len(rows) else take_rows(dataset, kept),
+            [digests[i] for i in kept],
             [path for path, digest in zip(rows.paths, digests, strict=True) if not digest],
         )
 
@@ -67,6 +67,11 @@ class ReadabilityCheck:
             self._file.parent.mkdir(parents=True, exist_ok=True)
             with self._file.open("a", encoding="ascii") as file:
                 file.write("".join(f"\n{digest}" for digest in digests))
+
+
+def with_digests(dataset: Dataset, digests: list[str]) -> Dataset:
+    """Only for the length of a run: a user's dataset may outlive a change to its files."""
+    return with_column(dataset, DIGEST, np.array(digests, "S32"), Value("binary"), blank=b"")
 
 
 def digests_of(checked: Dataset) -> list[str]:

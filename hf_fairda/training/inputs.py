@@ -35,12 +35,7 @@ class DomainImages:
         if "image" not in dataset.column_names or not len(dataset):
             raise FairDAError("A domain needs an `image` column and at least one row; `load_domain` makes one.")
         self.images = ImageRows(dataset)
-        checked, unreadable = (dataset, []) if DIGEST in dataset.column_names else ReadabilityCheck().split(dataset)
-        if unreadable:
-            raise FairDAError(
-                f"These images cannot be read: {listed(unreadable)}. `hf_fairda.drop_unreadable` leaves them out."
-            )
-        digests = digests_of(checked)
+        digests = digests_of(dataset) if DIGEST in dataset.column_names else _checked_digests(dataset)
         self.order = np.argsort(digests, kind="stable")
         self.digests = [digests[row] for row in self.order]
         self.fingerprint = _fingerprint(self.digests)
@@ -56,6 +51,15 @@ class DomainImages:
 
     def in_dataset_order(self, rows: Tensor) -> Tensor:
         return rows[torch.from_numpy(self.order.argsort())]
+
+
+def _checked_digests(dataset: Dataset) -> list[str]:
+    _, digests, unreadable = ReadabilityCheck().split(dataset)
+    if unreadable:
+        raise FairDAError(
+            f"These images cannot be read: {listed(unreadable)}. `hf_fairda.drop_unreadable` leaves them out."
+        )
+    return digests
 
 
 def _fingerprint(digests: list[str]) -> str:

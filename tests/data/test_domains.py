@@ -155,3 +155,10 @@ def test_a_program_that_accepts_truncated_images_does_not_vouch_for_them(source,
 def test_the_check_works_without_a_cache_to_write_to(source, decodes, tmp_path):
     write(tmp_path / "cache", "a file in the folder's place")
     assert rows_of(drop_unreadable(load_domain(source))[0]) == PET_ROWS
+
+
+@pytest.mark.parametrize("rows", [[], [1, 1, 0]])
+def test_a_selection_of_readable_rows_comes_back_as_it_is(source, rows):
+    selection = load_domain(source).select(rows).with_format("torch")
+    readable, unreadable = drop_unreadable(selection)
+    assert readable is selection and unreadable == []

@@ -1,5 +1,6 @@
 """Uploads to the Hugging Face Hub. Only files named here are ever sent, and the token is never written down."""
 
+import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,30 +11,48 @@ from huggingface_hub.errors import HFValidationError
 from huggingface_hub.utils import validate_repo_id
 
 from hf_fairda.errors import FairDAError
-from hf_fairda.reporting.card_files import CARD, FIGURE, point_card_at
 
-REQUIRED_FILES = ("model.safetensors", "config.json")
-MODEL_FILES = (*REQUIRED_FILES, "preprocessor_config.json", CARD, FIGURE)
-METRIC_FILES = ("worst_n.py", "app.py", "requirements.txt", CARD)
+WEIGHTS, CONFIG, PROCESSOR_CONFIG = "model.safetensors", "config.json", "preprocessor_config.json"
+CARD, FIGURE = "README.md", "per_class.svg"
+#: Every file that an export can have.
+EXPORT_FILES = (WEIGHTS, CONFIG, PROCESSOR_CONFIG, CARD, FIGURE)
+METRIC_FILES = ("worst_n.py", "index.html", CARD)
 _METRIC_FOLDER = Path(__file__).parent / "metrics" / "worst_n"
 _LOG_IN = "Run `hf auth login`, or set HF_TOKEN, with a token that may write."
+_MODEL_ID = re.compile(r'^(model_id = )"[^"\n]*"[^\r\n]*', re.MULTILINE)
+_TIMM_NAME = re.compile(r'^(model = timm\.create_model\()"(?:local-dir|hf-hub):[^"\n]*"', re.MULTILINE)
 
 
-def check_access(repo_id: str | None, token: str | None = None, *, default_name: str | None = None) -> None:
+def connect(token: str | None = None) -> HfApi:
+    """Make a client. Keep it for the whole run: it asks the Hub who the user is only once, as that is rate-limited."""
+    return HfApi(token=(token or "").strip() or get_token(), library_name="hf-fairda")
+
+
+def repository_name(run_folder: str | Path) -> str:
+    """Name a repository after a run's folder, where the user has named none."""
+    return Path(run_folder).resolve().name
+
+
+def check_access(api: HfApi, repo_id: str | None, default_name: str) -> None:
     """Fail now, rather than after training, if `push_model` with these arguments is bound to be refused."""
-    api = _client(token)
     with _explained("Cannot push to the Hub", api):
-        full_id = _writable_id(api, repo_id or default_name or "model")
-        if not repo_id and default_name and api.repo_exists(full_id):
+        full_id = _writable_id(api, repo_id or default_name)
+        if not repo_id and api.repo_exists(full_id):
             raise FairDAError(_taken(full_id))
 
 
+def point_card_at(card: str, repo_id: str) -> str:
+    """Make the card's usage snippets load `repo_id`. The rest, a user's edits included, is kept."""
+    card = _MODEL_ID.sub(lambda found: f'{found[1]}"{repo_id}"', card)
+    return _TIMM_NAME.sub(lambda found: f'{found[1]}"hf-hub:{repo_id}"', card)
+
+
 def push_model(
+    api: HfApi,
     model_dir: str | Path,
     repo_id: str | None = None,
     *,
     default_name: str | None = None,
-    token: str | None = None,
     private: bool = True,
     revision: str | None = None,
     commit_message: str | None = None,
@@ -43,8 +62,8 @@ def push_model(
     An existing repository is written to only if `repo_id` names it, and keeps its visibility.
     """
     folder = Path(model_dir).expanduser().absolute()
-    files: dict[str, Path | bytes] = {name: folder / name for name in MODEL_FILES if (folder / name).is_file()}
-    if missing := [name for name in REQUIRED_FILES if name not in files]:
+    files: dict[str, Path | bytes] = {name: folder / name for name in EXPORT_FILES if (folder / name).is_file()}
+    if missing := [name for name in (WEIGHTS, CONFIG) if name not in files]:
         hint = f" Did you mean {folder / 'model'}?" if (folder / "model" / missing[0]).is_file() else ""
         raise FairDAError(f"{folder} is not an exported model: it has no {missing[0]}.{hint}")
     name = repo_id or default_name
@@ -57,7 +76,6 @@ def push_model(
         warning = " (it replaces the model in that repository, if there is one)" if may_exist else ""
         return f"The model is safe in {folder}. To push it{warning}, run:\n  {_command_line(command, private)}"
 
-    api = _client(token)
     with _explained("The upload failed", api, retry(name, may_exist=not repo_id)):
         full_id = _writable_id(api, name)
         url = _create(api, full_id, private=private, exist_ok=bool(repo_id))
@@ -68,31 +86,24 @@ def push_model(
             files[CARD] = point_card_at((folder / CARD).read_text(encoding="utf-8"), full_id).encode()
         # An earlier model's preprocessing or card must not stay beside these weights.
         on_the_hub = {file.rfilename for file in api.model_info(full_id, revision=revision).siblings or []}
-        outdated = [file for file in ("preprocessor_config.json", FIGURE) if file in on_the_hub - files.keys()]
+        outdated = [file for file in (PROCESSOR_CONFIG, FIGURE) if file in on_the_hub - files.keys()]
         message = commit_message or "Upload a model trained with hf-fairda"
         api.create_commit(full_id, _operations(files, outdated), commit_message=message, revision=revision)
     return url
 
 
-def push_metric(repo_id: str, *, token: str | None = None, private: bool = True) -> str:
-    """Publish worst-N as a Space, for `evaluate.load(repo_id)`, and return its URL."""
+def push_metric(api: HfApi, repo_id: str, *, private: bool = True) -> str:
+    """Publish worst-N as a static Space, for `evaluate.load(repo_id)`, and return its URL."""
     script = f"{repo_id.rpartition('/')[2]}.py"  # the file that evaluate asks a Space for
-    if script == "app.py":
-        raise FairDAError("A metric's Space cannot be named 'app', as its page is. Choose another name: user/worst_n.")
-    api = _client(token)
     retry = f"To try again, run:\n  {_command_line(['push-metric', '--hub_model_id', repo_id], private)}"
     with _explained("The upload failed", api, retry):
         full_id = _writable_id(api, repo_id)
         files = {name: (_METRIC_FOLDER / name).read_bytes() for name in METRIC_FILES}
         files[script] = files["worst_n.py"]
-        files[CARD] = files[CARD].replace(b'"user/worst_n"', f'"{full_id}"'.encode())
-        url = api.create_repo(full_id, repo_type="space", space_sdk="gradio", private=private, exist_ok=True)
+        files = {name: text.replace(b'"user/worst_n"', f'"{full_id}"'.encode()) for name, text in files.items()}
+        url = api.create_repo(full_id, repo_type="space", space_sdk="static", private=private, exist_ok=True)
         api.create_commit(full_id, _operations(files), commit_message="Publish the worst-N metric", repo_type="space")
     return str(url)
-
-
-def _client(token: str | None) -> HfApi:
-    return HfApi(token=(token or "").strip() or get_token(), library_name="hf-fairda")
 
 
 def _writable_id(api: HfApi, name: str) -> str:
@@ -105,7 +116,7 @@ def _writable_id(api: HfApi, name: str) -> str:
         ) from error
     if not api.token:
         raise FairDAError(f"You are not logged in. {_LOG_IN}")
-    account = api.whoami()
+    account = api.whoami(cache=True)
     role = account.get("auth", {}).get("accessToken", {}).get("role")
     if role == "read":
         raise FairDAError(f"Your token may only read. {_LOG_IN}")

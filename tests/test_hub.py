@@ -1,17 +1,15 @@
 import json
-import runpy
 import shlex
 import subprocess
 import sys
-import types
 
 import pytest
 from hub_stand_in import ORGANISATION, READ_TOKEN, TOKEN, HubStandIn, Repo
 from PIL import Image
 from sample_results import sample_results, save_tiny_classifier
 
+from hf_fairda import hub as uploads
 from hf_fairda.errors import FairDAError
-from hf_fairda.hub import check_access, push_metric, push_model
 from hf_fairda.reporting.card import write_card
 
 NAMES = ["ant", "bee", "cat"]
@@ -31,6 +29,18 @@ def model(tmp_path):
     save_tiny_classifier(folder, NAMES)
     write_card(folder, sample_results(NAMES))
     return folder
+
+
+def check_access(repo_id):
+    uploads.check_access(uploads.connect(), repo_id, "pets")
+
+
+def push_model(*arguments, token=None, **options):
+    return uploads.push_model(uploads.connect(token), *arguments, **options)
+
+
+def push_metric(*arguments, token=None, **options):
+    return uploads.push_metric(uploads.connect(token), *arguments, **options)
 
 
 def contents(folder):
@@ -86,18 +96,18 @@ print(json.dumps([classifier("image.jpg")[0]["label"], metric.compute(prediction
 def test_an_existing_repository_is_written_to_only_when_named(hub, model):
     hub.repos["tester/pets"] = Repo(branches={"main": {"model.safetensors": b"theirs", "notes.md": b"keep"}})
     with pytest.raises(FairDAError, match="tester/pets already exists"):
-        check_access(None, None, default_name="pets")
+        check_access(None)
     with pytest.raises(FairDAError, match="tester/pets already exists"):
         push_model(model, default_name="pets")
     assert hub.repos["tester/pets"].files["model.safetensors"] == b"theirs"
 
-    check_access("tester/pets", None)
+    check_access("tester/pets")
     push_model(model, "tester/pets")
     assert set(hub.repos["tester/pets"].files) == UPLOADED | {"notes.md"}
 
 
 def test_a_default_name_makes_a_new_repository(hub, model):
-    check_access(None, None, default_name="pets")
+    check_access(None)
     assert not hub.repos
     push_model(model, default_name="pets", private=False)
     assert not hub.repos["tester/pets"].private
@@ -131,7 +141,7 @@ def test_a_revision_leaves_main_alone(hub, model):
 def test_missing_access_is_found_before_any_write(hub, monkeypatch, repo_id, token, message):
     monkeypatch.setenv("HF_TOKEN", token)
     with pytest.raises(FairDAError, match=message):
-        check_access(repo_id, None)
+        check_access(repo_id)
     assert all(method == "GET" for method, _ in hub.requests)
 
 
@@ -173,16 +183,7 @@ def test_a_runs_folder_is_not_taken_for_its_model(hub, model):
     assert not hub.requests
 
 
-def test_the_spaces_app_scores_what_is_typed(hub, tmp_path, monkeypatch):
+def test_the_metric_is_a_static_space_which_a_free_account_can_make(hub):
     push_metric("tester/worst_n")
-    for name, content in hub.repos["spaces/tester/worst_n"].files.items():
-        (tmp_path / name).write_bytes(content)
-    gradio = types.SimpleNamespace(Interface=dict, Textbox=lambda text, label: text, JSON=dict, Error=RuntimeError)
-    monkeypatch.setitem(sys.modules, "gradio", gradio)
-    page = runpy.run_path(str(tmp_path / "app.py"))["demo"]
-
-    assert page["fn"](*page["inputs"]) == pytest.approx(
-        {"worst_1": 0, "worst_2": 0.25, "mean_class_accuracy": 0.625, "accuracy": 4 / 6}
-    )
-    with pytest.raises(RuntimeError, match="2 predictions but 1 references"):
-        page["fn"]("0, 1", "0", "")
+    files = hub.repos["spaces/tester/worst_n"].files
+    assert b"sdk: static" in files["README.md"] and b'evaluate.load("tester/worst_n")' in files["index.html"]

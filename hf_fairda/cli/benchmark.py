@@ -14,7 +14,9 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--recipe", help="a recipe; its benchmark section gives the defaults of the options below")
     parser.add_argument("--data", help="office31, office-home, domainnet, domainnet40, digits or a folder of domains")
     parser.add_argument("--tasks", nargs="+", help="source:target pairs, such as A:W (default: every pair)")
-    parser.add_argument("--methods", nargs="+", help="names, with settings after a colon: cdan+vill:alpha=2")
+    parser.add_argument(
+        "--methods", nargs="+", help="names or module.Class, with settings after a colon: cdan+vill:alpha=2"
+    )
     parser.add_argument("--ratios", nargs="+", help="imbalance ratios; 1 is the data as it is")
     parser.add_argument("--seeds", nargs="+", help="default: 0 1 2")
     parser.add_argument("--metrics", nargs="+", help="default: mean_class_accuracy worst_5 accuracy")
@@ -22,6 +24,6 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from hf_fairda.benchmark.runner import run_benchmark
+    from hf_fairda.runs.sweeps.runner import run_benchmark
 
     return run_benchmark(given(args))

@@ -10,6 +10,6 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from hf_fairda.demo import run_demo
+    from hf_fairda.runs.demo import run_demo
 
     run_demo(args.output_dir, args.seed)

@@ -1,13 +1,12 @@
 """Score an export, or a predictions file from any tool."""
 
 import argparse
-import json
 from pathlib import Path
 
-from hf_fairda.cli.flags import add_prediction_options, check_output, start_prediction
+from hf_fairda.cli.flags import add_prediction_options, check_output, predicting
+from hf_fairda.config.values import convert
 from hf_fairda.errors import FairDAError
-from hf_fairda.files import FORMAT_VERSION, write_text
-from hf_fairda.values import convert
+from hf_fairda.runtime.files import explaining_a_full_disk
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -27,18 +26,20 @@ def run(args: argparse.Namespace) -> None:
         raise FairDAError("--model needs labelled images: add --data.")
     from hf_fairda.data.domains import drop_unreadable
     from hf_fairda.data.load import load_domain
-    from hf_fairda.reporting.predictions import score_predictions_file
+    from hf_fairda.evaluation.prediction_scores import score_predictions_file
+    from hf_fairda.evaluation.results import write_results
     from hf_fairda.reporting.terminal import format_summary
 
     if args.model:
-        scores = start_prediction(args).score(worst_n)
+        with predicting(args) as prediction:
+            results = prediction.score(worst_n)
     else:
         data, unreadable = None, list[str]()
         if args.data:
             data, unreadable = drop_unreadable(load_domain(args.data, args.data_root, split="test"))
-        scores = score_predictions_file(args.predictions, worst_n, data)
-        scores["unreadable"] = {"evaluation": unreadable} if unreadable else {}
-    results = {"format_version": FORMAT_VERSION} | scores
-    if args.output:
-        write_text(args.output, json.dumps(results, indent=2, ensure_ascii=False) + "\n")
+        results = score_predictions_file(args.predictions, worst_n, data)
+        results["unreadable"] = {"evaluation": unreadable} if unreadable else {}
     print(format_summary(results))
+    if args.output:
+        with explaining_a_full_disk(args.output.parent):
+            write_results(args.output, results)

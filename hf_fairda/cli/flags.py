@@ -1,15 +1,43 @@
 """Options that several commands share."""
 
 import argparse
-from collections.abc import Sequence
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from hf_fairda.config.values import convert, parse_pairs
 from hf_fairda.errors import FairDAError
-from hf_fairda.values import convert
 
 if TYPE_CHECKING:
-    from hf_fairda.prediction import Prediction
+    from hf_fairda.runs.prediction import Prediction
+
+_ADD_UP = {"teacher", "worst_n", "report_to", "methods", "tasks", "ratios", "seeds", "metrics"}
+_INPUTS = {"source", "target", "eval_data", "data", "predictions", "recipe"}
+
+
+def merge_repeats(words: Sequence[str]) -> list[str]:
+    """Join the values of a repeated list, and refuse a second input. Of any other option, the last one counts."""
+    start, groups = list[str](), dict[str, list[str]]()
+    current = start
+    for word in words:
+        if not word.startswith("--"):
+            current.append(word)
+            continue
+        flag, has_value, value = word.partition("=")
+        name = flag[2:].replace("-", "_").lower()
+        if name in groups and name in _INPUTS:
+            raise FairDAError(f"{flag} is given twice, and takes one value. To join domains, list both in one CSV.")
+        if name in groups and (name in _ADD_UP or name == "method_args"):
+            current = groups[name]
+            current[:1] = current[0].split("=", 1)
+            current += [value] if has_value else []
+        else:
+            current = groups[name] = [word]
+    if len(settings := groups.get("method_args", [])) > 2:
+        settings[1:] = [json.dumps({key: value for pairs in settings[1:] for key, value in parse_pairs(pairs).items()})]
+    return [*start, *(word for group in groups.values() for word in group)]
 
 
 def parse_flags(words: Sequence[str]) -> dict[str, Any]:
@@ -37,6 +65,8 @@ def add_prediction_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data_root", help="where a benchmark's or a list's files are")
     parser.add_argument("--batch_size", type=int, help="images a batch (default: the fastest for the device)")
     parser.add_argument("--bf16", help="true or false (default: true where the hardware has it)")
+    parser.add_argument("--use_cpu", nargs="?", const=True, default=False, help="leave any GPU alone")
+    parser.add_argument("--cpu_threads", type=int, help="default: all cores")
     parser.add_argument("--overwrite", action="store_true", help="replace the output file")
 
 
@@ -47,17 +77,23 @@ def check_output(path: Path | None, overwrite: bool) -> None:
         raise FairDAError(f"{path} exists. Use another --output, or --overwrite.")
 
 
-def start_prediction(args: argparse.Namespace) -> "Prediction":
+@contextmanager
+def predicting(args: argparse.Namespace) -> Iterator["Prediction"]:
     from hf_fairda.data.load import locate
-    from hf_fairda.hardware import Runtime
     from hf_fairda.models.classifier import load_model
-    from hf_fairda.prediction import Prediction
+    from hf_fairda.runs.prediction import Prediction
+    from hf_fairda.runtime.devices import Runtime
+    from hf_fairda.runtime.threads import cpu_threads
 
-    if args.batch_size is not None and args.batch_size < 1:
-        raise FairDAError("--batch_size must be 1 or more.")
+    for name in ("batch_size", "cpu_threads"):
+        if getattr(args, name) is not None and getattr(args, name) < 1:
+            raise FairDAError(f"--{name} must be 1 or more.")
     locate(args.data, args.data_root)  # A mistyped path fails before the model is downloaded.
-    runtime = Runtime.best(convert(args.bf16, bool | None, "--bf16"), args.batch_size)
-    return Prediction(load_model(args.model), args.data, args.data_root, runtime)
+    bf16, use_cpu = convert(args.bf16, bool | None, "--bf16"), convert(args.use_cpu, bool, "--use_cpu")
+    with cpu_threads(args.cpu_threads):
+        yield Prediction(
+            load_model(args.model), args.data, args.data_root, Runtime.best(bf16, args.batch_size, use_cpu)
+        )
 
 
 def add_hub_options(parser: argparse.ArgumentParser) -> None:

@@ -3,7 +3,9 @@
 import argparse
 from pathlib import Path
 
-from hf_fairda.cli.flags import add_prediction_options, check_output, start_prediction
+from hf_fairda.cli.flags import add_prediction_options, check_output, predicting
+from hf_fairda.errors import printable
+from hf_fairda.runtime.files import explaining_a_full_disk
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -15,10 +17,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     check_output(args.output, args.overwrite)
-    prediction = start_prediction(args)
-    prediction.write(args.output)
-    if prediction.unreadable:
-        print(
-            f"Unreadable images, with no prediction: {len(prediction.unreadable):,}", *prediction.unreadable, sep="\n"
-        )
+    with predicting(args) as prediction, explaining_a_full_disk(args.output.parent):
+        prediction.write(args.output)
+    if unreadable := prediction.unreadable:
+        print(f"Unreadable images, with no prediction: {len(unreadable):,}", *map(printable, unreadable), sep="\n")
     print(f"Wrote {len(prediction.images):,} predictions to {args.output}")

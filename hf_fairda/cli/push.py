@@ -14,9 +14,9 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from hf_fairda.hub import push_model
+    from hf_fairda.hub import connect, push_model, repository_name
 
     folder = args.model.resolve()
-    name = folder.parent.name if folder.name == "model" else folder.name
-    options = {"token": args.hub_token, "private": not args.public, "revision": args.hub_revision}
-    print(f"Pushed to {push_model(args.model, args.hub_model_id, default_name=name, **options)}")
+    name = repository_name(folder.parent if folder.name == "model" else folder)
+    options = {"default_name": name, "private": not args.public, "revision": args.hub_revision}
+    print(f"Pushed to {push_model(connect(args.hub_token), args.model, args.hub_model_id, **options)}")

@@ -11,6 +11,6 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from hf_fairda.hub import push_metric
+    from hf_fairda.hub import connect, push_metric
 
-    print(f"Pushed to {push_metric(args.hub_model_id, token=args.hub_token, private=not args.public)}")
+    print(f"Pushed to {push_metric(connect(args.hub_token), args.hub_model_id, private=not args.public)}")

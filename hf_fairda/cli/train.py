@@ -11,8 +11,8 @@ _MAIN_OPTIONS = {
     "output_dir": "where the model, predictions, results and report go",
     "eval_data": "images to predict and score (default: the whole target)",
     "data_root": "where a benchmark's or a list's files are",
-    "method": "fairem (default), source_only, dan, dann, cdan, bsp, mdd, atdoc, pda, titok, mcc, sentry or centroida; "
-    "each also with +vill",
+    "method": "fairem (default), source_only, dan, dann, cdan, bsp, mdd, atdoc, pda, titok, mcc, sentry or centroida, "
+    "or your own as module.Class; each also with +vill",
     "method_args": "the method's and VILL's settings, such as alpha=5,beta=0.05",
     "backbone": "a timm, transformers or CLIP model: a Hub id or a folder (default: facebook/dinov2-base)",
     "image_size": "default: the backbone's",
@@ -38,7 +38,13 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from hf_fairda.options import resolve_options
-    from hf_fairda.run import train
+    from hf_fairda.runs.adapt import train
+    from hf_fairda.runs.settings import resolve_options
+    from hf_fairda.runtime.processes import process_index
 
-    train(resolve_options(given(args)))
+    def show(text: object) -> None:
+        if process_index() == 0:
+            print(f"\n{text}")
+
+    if url := train(resolve_options(given(args)), show=show).url:
+        show(f"Pushed to {url}")

@@ -1,10 +1,16 @@
 """From the bytes of an image file to the RGB picture that a person would see."""
 
 import io
+import re
+import sys
+from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageChops, ImageFile, ImageOps
+
+from hf_fairda.data.depth import Scale, Span, measure, scale_for
 
 MAX_PIXELS = 150_000_000
 MAX_FILE_BYTES = 1024**3
@@ -17,6 +23,9 @@ IMAGE_SUFFIXES = (
 # Pillow would hand an EPS file to Ghostscript, whatever its name, so only these decoders are tried.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF", "HEIF")
 _NEARLY_WHITE = 240
+_ROUNDING_LEVELS = 2
+_SIXTEEN_BIT_COLOUR = re.compile(r"'RGB[AX]?;16[BLN]'")
+_OPPOSITE_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
 Image.init()
 
@@ -25,33 +34,86 @@ def is_image_name(name: str) -> bool:
     return name.lower().endswith(IMAGE_SUFFIXES)
 
 
-def decode(content: bytes, min_side: int | None = None) -> Image.Image:
+class Traits(NamedTuple):
+    """What a loader that only calls `convert("RGB")`, as transformers' and timm's do, gets wrong about a file."""
+
+    #: Without its alpha channel it is another picture.
+    transparent: bool = False
+    #: Its values, where it has more than 8 bits, and the one which that loader shows as white.
+    span: Span | None = None
+    stock_white: int = 255
+
+    def is_ordinary(self, scales: Sequence[Scale]) -> bool:
+        scale = self.span and scale_for(self.span, scales)
+        return not self.transparent and (not scale or (scale.black, scale.white) == (0, self.stock_white))
+
+
+def decode(content: bytes, min_side: int | None = None, scales: Sequence[Scale] = ()) -> Image.Image:
     """With `min_side`, a JPEG may be decoded at 1/2, 1/4 or 1/8 scale, as long as both sides keep that length."""
+    image, values = _load(content, min_side)
+    if values is not None:
+        shown = Image.fromarray(scale_for(measure(values), scales).apply(values))
+        if image.mode == "RGBA":
+            shown.putalpha(image.getchannel("A"))
+        image = shown
+    if image.has_transparency_data:
+        return _on_background(image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def inspect(content: bytes) -> Traits:
+    """Decode the file as cheaply as shows that it can be decoded."""
+    image, values = _load(content, min_side=1)
+    transparent = False
+    if image.has_transparency_data and not image.mode.startswith("I"):
+        with_alpha = image.convert("RGBA")
+        difference = np.asarray(ImageChops.difference(_on_background(with_alpha), with_alpha.convert("RGB")))
+        transparent = bool(difference.max() > _ROUNDING_LEVELS)
+    if values is None:
+        return Traits(transparent)
+    return Traits(transparent, measure(values), 255 if values.ndim == 2 else 2**16 - 1)
+
+
+def _load(content: bytes, min_side: int | None) -> tuple[Image.Image, np.ndarray | None]:
+    """The upright image and, where they have more than 8 bits, its values."""
+    image = _open(content)
+    if min_side:
+        image.draft(None, (min_side, min_side))
+    low_bytes = _low_bytes(content) if _SIXTEEN_BIT_COLOUR.search(str(image.tile[:1])) else None
+    image = _upright(image)
+    if low_bytes is not None:
+        return image, (np.asarray(image, np.uint16) << 8 | low_bytes)[..., :3]
+    return image, np.asarray(image) if image.mode.startswith(("I", "F")) else None
+
+
+def _open(content: bytes) -> ImageFile.ImageFile:
     try:
         image = Image.open(io.BytesIO(content), formats=[name for name in _FORMATS if name in Image.OPEN])
     except Image.UnidentifiedImageError as error:
         raise ValueError("it is not a JPEG, PNG or other supported image") from error
     if image.width * image.height > MAX_PIXELS:
         raise ValueError(f"its {image.width} x {image.height} pixels are over the limit of {MAX_PIXELS:,}")
-    if min_side:
-        image.draft(None, (min_side, min_side))
+    return image
+
+
+def _upright(image: ImageFile.ImageFile) -> ImageFile.ImageFile:
     image.load()
     with suppress(Exception):  # Damaged metadata does not spoil the pixels.
         ImageOps.exif_transpose(image, in_place=True)
-    if image.mode.startswith(("I", "F")):
-        return _to_eight_bits(image).convert("RGB")
-    if image.has_transparency_data:
-        return _on_background(image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
+    return image
 
 
-def _to_eight_bits(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips at 255, which turns a 16-bit image white."""
-    values = np.nan_to_num(np.asarray(image, dtype=np.float32), posinf=0, neginf=0)
-    low, high = min(float(values.min()), 0), float(values.max())
-    usual_ranges = {"F": (1, 255, 65535), "I": (255, 65535)}.get(image.mode, (65535,))
-    white = next((limit for limit in usual_ranges if low == 0 and high <= limit), high)
-    return Image.fromarray(np.rint((values - low) * (255 / ((white - low) or 1))).astype(np.uint8))
+def _low_bytes(content: bytes) -> np.ndarray:
+    """Of 16-bit colour, Pillow keeps only the high bytes. Told the opposite byte order, it keeps the low ones."""
+
+    def opposite(layout: Any) -> Any:
+        if isinstance(layout, tuple):
+            return opposite(layout[0]), *layout[1:]
+        return layout[:-1] + _OPPOSITE_ORDER[layout[-1]]
+
+    image = _open(content)
+    image.tile = [tile._replace(args=opposite(tile.args)) for tile in image.tile]
+    return np.asarray(_upright(image))
 
 
 def _on_background(image: Image.Image) -> Image.Image:

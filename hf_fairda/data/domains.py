@@ -9,17 +9,15 @@ from hf_fairda.data.images import ImageRows
 from hf_fairda.data.imbalance import check_imbalance, make_imbalanced
 from hf_fairda.data.labels import (
     UNLABELLED,
-    images,
     label_ids,
     label_rows,
-    listed,
     present_classes,
     row_classes,
 )
 from hf_fairda.data.load import DataRoot, Domain, Spec, locate
-from hf_fairda.data.readability import ReadabilityCheck, digests_of, with_digests
+from hf_fairda.data.readability import FINDINGS, ReadabilityCheck, digests_of
 from hf_fairda.data.storage import take_rows, without_labels
-from hf_fairda.errors import FairDAError
+from hf_fairda.errors import FairDAError, counted, listed
 
 
 @dataclass
@@ -86,16 +84,26 @@ def prepare_domains(
 
     duplicates = _duplicates(source_rows, roles["evaluation"].dataset)
     if duplicates:
-        notes.append(f"Evaluation: The source has an identical copy of {images(len(duplicates))}.")
+        notes.append(f"Evaluation: The source has an identical copy of {counted(len(duplicates), 'image')}.")
     unreadable = {role: checked.unreadable for role, checked in roles.items() if checked.unreadable}
     evaluation = roles["evaluation"].dataset
     return Domains(source_rows, without_labels(target_rows), evaluation, class_names, unreadable, duplicates, notes)
 
 
 def drop_unreadable(dataset: Dataset) -> tuple[Dataset, list[str]]:
-    """The rows whose image decodes, and the paths of the others."""
-    readable, _, unreadable = ReadabilityCheck().split(dataset)
-    return readable, unreadable
+    """Leave out the images that are missing, truncated or otherwise unreadable.
+
+    Args:
+        dataset: A domain from `load_domain`.
+
+    Returns:
+        The rows whose image decodes, and the paths of the others.
+
+    Example:
+        >>> photos, broken = drop_unreadable(load_domain("photos/"))
+    """
+    readable, unreadable = ReadabilityCheck().split(dataset)
+    return readable.remove_columns(FINDINGS) if unreadable else dataset, unreadable
 
 
 def _load(domain: Domain, labels: list[str] | None, split: str, check: ReadabilityCheck) -> _Checked:
@@ -103,21 +111,21 @@ def _load(domain: Domain, labels: list[str] | None, split: str, check: Readabili
     if labels is None and "label" not in dataset.column_names:
         fix = "Sort its images into one folder per class, or list them in a CSV with the columns path and label."
         raise FairDAError(" ".join([f"The source, {domain.name}, needs at least two classes.", *problems, fix]))
-    readable, digests, unreadable = check.split(dataset)
+    readable, unreadable = check.split(dataset)
     if not len(readable):
         raise FairDAError(f"No image of {domain.name} can be read ({listed(unreadable, 2)}). Check those files.")
     notes = provenance + problems
     if unreadable:
-        notes.append(f"Left out {images(len(unreadable))} of {len(dataset):,} that could not be read.")
+        notes.append(f"Left out {counted(len(unreadable), 'image')} of {len(dataset):,} that could not be read.")
     if "label" in readable.column_names and labels and (label_ids(readable) == UNLABELLED).all():
         readable = without_labels(readable)
-    return _Checked(with_digests(readable, digests), unreadable, notes)
+    return _Checked(readable, unreadable, notes)
 
 
 def _labelled_only(source: _Checked, name: str) -> _Checked:
     labelled = np.flatnonzero(label_ids(source.dataset) != UNLABELLED)
     if len(labelled) < len(source.dataset):
-        source.notes.append(f"Left out {images(len(source.dataset) - len(labelled))} without a class.")
+        source.notes.append(f"Left out {counted(len(source.dataset) - len(labelled), 'image')} without a class.")
         source.dataset = take_rows(source.dataset, labelled)
     classes = row_classes(source.dataset)
     present = present_classes(classes)
@@ -135,7 +143,9 @@ def _unscored(evaluation: Dataset, class_names: list[str]) -> list[str]:
     ids = label_ids(evaluation)
     notes = []
     if unlabelled := int((ids == UNLABELLED).sum()):
-        notes.append(f"Evaluation: The scores leave out {images(unlabelled)} of {len(ids):,} with no known class.")
+        notes.append(
+            f"Evaluation: The scores leave out {counted(unlabelled, 'image')} of {len(ids):,} with no known class."
+        )
     if absent := [class_names[i] for i in np.setdiff1d(np.arange(len(class_names)), ids)]:
         notes.append(f"Evaluation: The scores leave out the classes with no image: {listed(absent, 20)}.")
     return notes

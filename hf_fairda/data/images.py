@@ -2,30 +2,47 @@
 
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
 
 import pyarrow.compute as pc
 from datasets import Dataset
+from datasets import Image as ImageFeature
 from datasets.utils.file_utils import xopen
 from PIL import Image
-from xxhash import xxh3_128_hexdigest
 
 from hf_fairda.data.decoding import MAX_FILE_BYTES, decode
+from hf_fairda.data.depth import Scale
 from hf_fairda.data.storage import stored_rows
 from hf_fairda.errors import FairDAError
+from hf_fairda.runtime.threads import cores_per_process
 
 Result = TypeVar("Result")
 _ROWS_PER_TASK = 256
+_MOST_THREADS = 16
+
+
+def has_images(dataset: Dataset) -> bool:
+    return isinstance(dataset.features.get("image"), ImageFeature)
+
+
+def refuse_transforms(dataset: Dataset) -> None:
+    """Images are read from their stored bytes, so nothing that a dataset does on reading them would happen."""
+    modes = {feature.mode for feature in dataset.features.values() if isinstance(feature, ImageFeature)}
+    if dataset.format["type"] == "custom" or modes - {None, "RGB"}:
+        raise FairDAError(
+            "The dataset's with_transform, set_transform or Image(mode=...) would not be applied. Store the changed "
+            "images with `dataset.map`, or drop the transform with `dataset.with_format(None)`."
+        )
 
 
 class ImageRows:
     """The `image` column of a Dataset. Picklable and thread-safe: it keeps no open file."""
 
     def __init__(self, dataset: Dataset) -> None:
-        if getattr(dataset.features.get("image"), "_type", None) != "Image":
+        if not has_images(dataset):
             raise FairDAError("The dataset has no 'image' column of type datasets.Image. Pass it to load_domain first.")
         self._rows = stored_rows(dataset)
         column = dataset.data.column("image")
@@ -49,23 +66,17 @@ class ImageRows:
                 return self._table.fast_slice(int(self._rows[i]), 1).column(self._column)[0]["bytes"].as_py()
             return _read_file(self.paths[i])
 
-    def open(self, i: int, min_side: int | None = None) -> Image.Image:
+    def open(self, i: int, min_side: int | None = None, scales: Sequence[Scale] = ()) -> Image.Image:
         """The upright RGB image. `min_side` lets a JPEG be decoded smaller, but with no side below it."""
         content = self.read(i)
         with self._naming_the_file(i):
-            return decode(content, min_side)
-
-    def digests(self) -> list[str]:
-        """A hash of each image's bytes, read afresh on every call."""
-        chunks = self.map_chunks(lambda rows: [xxh3_128_hexdigest(self.read(i)) for i in rows])
-        return [digest for chunk in chunks for digest in chunk]
+            return decode(content, min_side, scales)
 
     def map_chunks(self, work: Callable[[range], Result]) -> Iterator[Result]:
         """Run `work` on consecutive ranges of rows in threads, and yield the results in order."""
         rows = range(len(self))
         chunks = [rows[start : start + _ROWS_PER_TASK] for start in rows[::_ROWS_PER_TASK]]
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        with ThreadPoolExecutor(min(cores, 16)) as pool:
+        with ThreadPoolExecutor(min(cores_per_process(), _MOST_THREADS)) as pool:
             yield from pool.map(work, chunks)
 
     @contextmanager

@@ -15,8 +15,18 @@ def make_imbalanced(
 ) -> Dataset:
     """Subsample classes to a long tail: of C classes, rank j keeps at most `largest * ratio ** (j / (C - 1))` rows.
 
-    A `natural` tail ranks classes by their own counts. A `reversed` one takes the ranking of `reference`, or the
-    dataset's own, backwards. Every class keeps a row, unlabelled rows all stay, and the order of rows is unchanged.
+    Args:
+        dataset: A labelled domain.
+        ratio: The smallest class's quota over the largest class, above 0 and at most 1.
+        tail: `natural` ranks the classes by their own counts; `reversed` takes the ranking of `reference` backwards.
+        seed: Picks the images.
+        reference: The domain whose ranking a reversed tail reverses. By default, `dataset` itself.
+
+    Returns:
+        The kept rows, in their order. Every class keeps a row, and unlabelled rows all stay.
+
+    Example:
+        >>> tail = make_imbalanced(load_domain("office31/amazon"), ratio=0.05)
     """
     check_imbalance(ratio, tail)
     members = _rows_by_class(dataset)

@@ -10,7 +10,7 @@ import pyarrow as pa
 from datasets import ClassLabel, Dataset
 
 from hf_fairda.data.storage import read_column, with_labels, without_labels
-from hf_fairda.errors import FairDAError
+from hf_fairda.errors import FairDAError, counted, listed
 
 UNLABELLED = -1
 _SEPARATORS = re.compile(r"[\s_\-\u2010-\u2015\u200b\ufeff]+")
@@ -104,16 +104,24 @@ def label_rows(
     if not unknown:
         return labelled, []
     count = int((ids == UNLABELLED).sum()) - classes.count(None)
-    return labelled, [f"Classes that the source lacks are not scored: {listed(unknown, 20)} ({images(count)})."]
+    return labelled, [
+        f"Classes that the source lacks are not scored: {listed(unknown, 20)} ({counted(count, 'image')})."
+    ]
 
 
-def listed(names: Sequence[str], limit: int = 5) -> str:
-    more = f" and {len(names) - limit} more" if len(names) > limit else ""
-    return ", ".join(names[:limit]) + more
+def class_names(labels: Iterable[object]) -> list[str]:
+    """The names that a user gave as `labels`. Numbers become names, as they do in a table."""
+    if isinstance(labels, str) or not isinstance(labels, Iterable):
+        raise FairDAError(f"labels takes the classes' names, such as ['cat', 'dog'], not {labels!r}.")
+    return [str(label) if isinstance(label, str) else class_name(label) or str(label) for label in labels]
 
 
-def images(count: int) -> str:
-    return f"{count:,} image{'' if count == 1 else 's'}"
+def labels_of(dataset: Dataset, names: Sequence[str]) -> np.ndarray | None:
+    """Ids into `names`, matched by name, with -1 for no label; `None` where no row has one."""
+    if "label" in dataset.column_names:
+        dataset = align_labels(dataset, names)
+    labels = label_ids(dataset) if "label" in dataset.column_names else None
+    return labels if labels is not None and (labels >= 0).any() else None
 
 
 def _ids_in(names: Sequence[str], classes: Sequence[str | None]) -> np.ndarray:

@@ -12,15 +12,17 @@ from typing import TypeAlias
 
 from datasets import Dataset, DatasetDict, load_from_disk
 
-from hf_fairda.data.archives import ARCHIVE_SUFFIXES, is_archive, read_archive
-from hf_fairda.data.benchmark_files import BenchmarkDomain
-from hf_fairda.data.benchmarks import parse_benchmark_spec
+from hf_fairda.data.catalogue import parse_benchmark_spec
 from hf_fairda.data.decoding import IMAGE_SUFFIXES, is_image_name
-from hf_fairda.data.folders import read_folder
-from hf_fairda.data.hub import download, pick_split, read_dataset
-from hf_fairda.data.labels import label_rows
-from hf_fairda.data.listing import Listing
-from hf_fairda.data.lists import read_list
+from hf_fairda.data.images import has_images, refuse_transforms
+from hf_fairda.data.labels import class_names, label_rows
+from hf_fairda.data.readers.archives import ARCHIVE_SUFFIXES, is_archive, read_archive
+from hf_fairda.data.readers.columns import LABEL_HEADINGS, find_heading
+from hf_fairda.data.readers.datasets import download, pick_split, read_dataset
+from hf_fairda.data.readers.folders import read_folder
+from hf_fairda.data.readers.listing import Listing
+from hf_fairda.data.readers.lists import read_list
+from hf_fairda.data.readers.official import BenchmarkDomain
 from hf_fairda.data.storage import from_files
 from hf_fairda.errors import FairDAError, unknown_name
 
@@ -52,20 +54,36 @@ class Domain:
 def load_domain(
     spec: Spec, data_root: DataRoot = None, *, labels: Sequence[str] | None = None, split: str = "train"
 ) -> Dataset:
-    """Load a domain as a Dataset with the column `image` and, where it has classes, `label` (-1 for none).
+    """Load a domain's images, and their classes where it has any.
 
     Args:
         spec: A folder, an archive, a list, a CSV or TSV, a Hub dataset id, `benchmark:domain` or a Dataset.
         data_root: Where a benchmark's files or a list's images are.
         labels: The classes to number by, matched by name. By default, the domain's own in sorted order.
         split: `test` gives DomainNet's test split. Other domains have the same rows in both.
+
+    Returns:
+        A `datasets.Dataset` with the column `image` and, where it has classes, `label` (-1 for none).
+
+    Example:
+        >>> source = load_domain("photos/")
+        >>> target = load_domain("sketches.zip", labels=source.features["label"].names)
     """
     if split not in SPLITS:
         raise unknown_name("split", split, SPLITS)
-    dataset, problems, _ = locate(spec, data_root).load(labels, split)
+    dataset, problems, _ = locate(spec, data_root).load(None if labels is None else class_names(labels), split)
     for problem in problems:
         warnings.warn(problem, stacklevel=2)
     return dataset
+
+
+def as_dataset(spec: Spec, labels: Sequence[str] | None = None) -> Dataset:
+    """Take a Dataset that is a domain as it is, with all its columns, and load anything else."""
+    if isinstance(spec, Dataset) and has_images(spec):
+        refuse_transforms(spec)
+        if "label" in spec.column_names or not find_heading(spec.column_names, LABEL_HEADINGS):
+            return spec
+    return load_domain(spec, labels=labels)
 
 
 def describe_spec(spec: Spec) -> str:

@@ -1,78 +1,101 @@
-"""Find the images that cannot be decoded before a run starts, and remember those that can."""
+"""Find the images that cannot be decoded before a run starts, and remember what is known of those that can."""
 
+import json
 from contextlib import suppress
 
 import numpy as np
 import PIL
 from datasets import Dataset, Value
 from PIL import ImageFile
-from tqdm import tqdm
 from xxhash import xxh3_128_hexdigest
 
-from hf_fairda.data.decoding import decode
+from hf_fairda.data.decoding import Traits, inspect
+from hf_fairda.data.depth import Span
 from hf_fairda.data.images import ImageRows
 from hf_fairda.data.storage import read_column, take_rows, with_column
-from hf_fairda.files import FORMAT_VERSION, cache_dir
+from hf_fairda.runtime.files import cache_dir
+from hf_fairda.runtime.progress import image_bar
 
-#: The column that carries each checked image's hash through a run, so that its file is read for that only once.
-DIGEST = "_fairda_digest"
+#: The column that carries each checked image's finding through a run, so that its file is read for that only once.
+#: A finding is the image's `Traits` as JSON, unless it has none, and then the hash of its bytes.
+FINDINGS = "_fairda_findings"
+_DIGEST_LENGTH = 32
+_CHECK_VERSION = 2
 
 
 class ReadabilityCheck:
     """Decodes each image whose bytes it has not seen decode before.
 
-    Its memory is a file of digests, one a line. Damage or interleaved writes can lose a line, which costs
-    one decode, but cannot make up the digest of a broken image.
+    Its memory is a file of findings, one a line. Damage or interleaved writes can lose a line, which costs
+    one decode, but cannot make up the digest that ends one.
     """
 
     def __init__(self) -> None:
-        self._file = cache_dir() / f"readable-{FORMAT_VERSION}-pillow-{PIL.__version__}.txt"
-        self._readable: set[str] = set()
+        self._file = cache_dir() / f"readable-{_CHECK_VERSION}-pillow-{PIL.__version__}.txt"
+        self._known: dict[str, str] = {}
         with suppress(OSError):
-            self._readable.update(self._file.read_text("ascii", errors="replace").split())
+            self._known = {line[-_DIGEST_LENGTH:]: line for line in self._file.read_text("ascii", "replace").split()}
 
-    def split(self, dataset: Dataset) -> tuple[Dataset, list[str], list[str]]:
-        """The readable rows, their digests, and the paths of the other rows."""
+    def split(self, dataset: Dataset) -> tuple[Dataset, list[str]]:
+        """The readable rows, with the column `FINDINGS`, and the paths of the other rows.
+
+        That column is only for the length of a run: a user's dataset may outlive a change to its files.
+        """
         rows = ImageRows(dataset)
-        digests: list[str] = []
-        with tqdm(total=len(rows), desc="Checking images", unit="image", delay=2, leave=False, disable=None) as bar:
-            for chunk in rows.map_chunks(lambda chunk: [self._digest_if_readable(rows, i) for i in chunk]):
-                self._remember({digest for digest in chunk if digest} - self._readable)
-                digests += chunk
+        if not len(rows):
+            return dataset, []
+        findings: list[str] = []
+        with image_bar(len(rows), "Checking images") as bar:
+            for chunk in rows.map_chunks(lambda chunk: [self._finding_if_readable(rows, i) for i in chunk]):
+                self._remember(
+                    {found for found in chunk if found and self._known.get(found[-_DIGEST_LENGTH:]) != found}
+                )
+                findings += chunk
                 bar.update(len(chunk))
-        kept = [i for i, digest in enumerate(digests) if digest]
-        return (
-            dataset if len(kept) == len(rows) else take_rows(dataset, kept),
-            [digests[i] for i in kept],
-            [path for path, digest in zip(rows.paths, digests, strict=True) if not digest],
-        )
+        kept = [i for i, finding in enumerate(findings) if finding]
+        checked = with_column(dataset, FINDINGS, np.array(findings, "S"), Value("binary"), blank=b"")
+        unreadable = [path for path, finding in zip(rows.paths, findings, strict=True) if not finding]
+        return take_rows(checked, kept) if unreadable else checked, unreadable
 
-    def _digest_if_readable(self, rows: ImageRows, i: int) -> str:
+    def _finding_if_readable(self, rows: ImageRows, i: int) -> str:
         try:
             content = rows.read(i)
             digest = xxh3_128_hexdigest(content)
-            if digest not in self._readable:
-                decode(content, min_side=1)
+            with suppress(KeyError, ValueError, TypeError):  # Not seen before, or its line is damaged.
+                _traits(self._known[digest])
+                return self._known[digest]
+            traits = inspect(content)
         except MemoryError:
             raise
         except Exception:
             return ""
-        return digest
+        return digest if traits == Traits() else json.dumps(traits, separators=(",", ":")) + digest
 
-    def _remember(self, digests: set[str]) -> None:
-        if not digests or ImageFile.LOAD_TRUNCATED_IMAGES:  # A program that accepts damage must not vouch for others.
+    def _remember(self, findings: set[str]) -> None:
+        if not findings or ImageFile.LOAD_TRUNCATED_IMAGES:  # A program that accepts damage must not vouch for others.
             return
-        self._readable |= digests
+        self._known |= {finding[-_DIGEST_LENGTH:]: finding for finding in findings}
         with suppress(OSError):  # A full or read-only disk only makes the next check slower.
             self._file.parent.mkdir(parents=True, exist_ok=True)
             with self._file.open("a", encoding="ascii") as file:
-                file.write("".join(f"\n{digest}" for digest in digests))
-
-
-def with_digests(dataset: Dataset, digests: list[str]) -> Dataset:
-    """Only for the length of a run: a user's dataset may outlive a change to its files."""
-    return with_column(dataset, DIGEST, np.array(digests, "S32"), Value("binary"), blank=b"")
+                file.write("".join(f"\n{finding}" for finding in findings))
 
 
 def digests_of(checked: Dataset) -> list[str]:
-    return read_column(checked, DIGEST).cast("string").to_pylist()
+    return [finding[-_DIGEST_LENGTH:] for finding in _findings(checked)]
+
+
+def traits_of(checked: Dataset) -> dict[str, Traits]:
+    """By digest, for the images that have any."""
+    return {found[-_DIGEST_LENGTH:]: traits for found in _findings(checked) if (traits := _traits(found))}
+
+
+def _findings(checked: Dataset) -> list[str]:
+    return read_column(checked, FINDINGS).cast("string").to_pylist()
+
+
+def _traits(finding: str) -> Traits | None:
+    if len(finding) == _DIGEST_LENGTH:
+        return None
+    transparent, span, stock_white = json.loads(finding[:-_DIGEST_LENGTH])
+    return Traits(transparent, span and Span(*span), stock_white)

@@ -1,7 +1,7 @@
 """The images a model trains on: decoded once at a reduced size, then cropped and flipped in batches on the device."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from threading import Lock
 
@@ -11,10 +11,8 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
-from hf_fairda.data.images import ImageRows
-from hf_fairda.hardware import Runtime
+from hf_fairda.runtime.devices import Runtime
 
-AUGMENTATIONS = ("resized_crop", "crop", "none")
 #: Training images are squashed to the input size over this: 256 pixels for a 224-pixel input, as in the papers.
 CROP_SHARE = 0.875
 # A GPU would wait for decoding. A CPU's step dwarfs it, except on small images, of which thousands fit here.
@@ -25,8 +23,8 @@ _GLOBAL_RNG = Lock()
 class DecodedImages:
     """Squashed uint8 images, decoded on threads and kept while they fit in a fixed amount of memory."""
 
-    def __init__(self, images: ImageRows, size: tuple[int, int], runtime: Runtime) -> None:
-        self.images = images
+    def __init__(self, open_image: Callable[[int, int], Image.Image], size: tuple[int, int], runtime: Runtime) -> None:
+        self.open_image = open_image
         self.height, self.width = (round(side / CROP_SHARE) for side in size)
         budget = _KEPT_BYTES_ON_CPU if runtime.device.type == "cpu" else _KEPT_BYTES
         self.kept_rows = budget // (3 * self.height * self.width)
@@ -48,7 +46,7 @@ class DecodedImages:
         return torch.from_numpy(pixels).permute(0, 3, 1, 2)
 
     def _decode(self, row: int) -> np.ndarray:
-        image = self.images.open(row, max(self.height, self.width))
+        image = self.open_image(row, max(self.height, self.width))
         return np.asarray(image.resize((self.width, self.height), Image.Resampling.BILINEAR))
 
 

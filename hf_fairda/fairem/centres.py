@@ -13,6 +13,8 @@ _VOTE_PENALTY = 0.3
 _ANCHOR_ROWS = 2.5
 _ANCHOR_SHARE = 0.25
 _DRIFT_WEIGHT = 0.3
+_START_SHARE = 0.5  # Label shift moves the target's mean too, and no start can tell the two apart.
+_MOST_TARGET_SHARE = 0.5
 
 
 class CentreModel:
@@ -27,8 +29,7 @@ class CentreModel:
         self.membership = one_hot(labels, int(labels.max()) + 1)
         self.anchors = class_means(self.source, self.membership)
         self.source_scatter = scatter(self.source - self.anchors[labels])
-        # Label shift moves the target's mean too, and no start can tell the two apart: go half way.
-        self.shift = cluster_balanced_mean(target) / 2 if settings.density_start else target.mean(0)
+        self.shift = _START_SHARE * cluster_balanced_mean(target) if settings.density_start else target.mean(0)
         self._place(self.anchors, self.source_scatter)
 
     def logits(self, target: Tensor) -> Tensor:
@@ -41,7 +42,7 @@ class CentreModel:
         rows = F.normalize(target - self.shift)
         centres = (membership.T @ rows + _ANCHOR_ROWS * self.anchors) / (mass + _ANCHOR_ROWS)[:, None]
         # Whitening by a few rows' residuals would erase the very evidence that those rows are mislabelled.
-        target_share = len(rows) / (2 * len(rows) + rows.shape[1])
+        target_share = len(rows) / (len(rows) / _MOST_TARGET_SHARE + rows.shape[1])
         covariance = self.source_scatter.lerp(scatter(rows - posterior @ centres), target_share)
         if self.settings.discount_drift:
             covariance += _DRIFT_WEIGHT * scatter(centres - self.anchors)

@@ -1,5 +1,7 @@
 """Class-balanced means, principal directions and whitening."""
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -10,6 +12,27 @@ TINY = 1e-12
 _DIRECTION_ROWS = 4096
 _DENSITY_ROWS = 2048
 _MEANS_WEIGHT = 10
+_DENSITY_ROUNDS = _SUBSPACE_ROUNDS = 3
+_NARROW_WIDTH = 32
+_HEIGHT = 2.0  # In units of the source's spread.
+_UNMOVED_SHARE = 0.5  # Of the shift between the domains' means, which EM then estimates.
+
+
+def ramp(value: float, low: float, high: float) -> float:
+    """0 up to `low`, 1 from `high`, and linear between."""
+    return min(max((value - low) / (high - low), 0.0), 1.0)
+
+
+def as_directions(source: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    """EM sees only a row's direction, which says nearly all about a wide embedding but little about a few columns.
+
+    So narrow rows are centred and raised into one more dimension, where each has a direction of its own.
+    """
+    if source.shape[1] >= _NARROW_WIDTH:
+        return source, target
+    source, target = source - source.mean(0), target - target.mean(0).lerp(source.mean(0), _UNMOVED_SHARE)
+    height = _HEIGHT * float(source.square().sum(1).mean().sqrt())
+    return F.pad(source, (0, 1), value=height), F.pad(target, (0, 1), value=height)
 
 
 def one_hot(labels: Tensor, num_classes: int) -> Tensor:
@@ -31,7 +54,7 @@ def cluster_balanced_mean(rows: Tensor) -> Tensor:
     """A mean that weighs each row by the inverse of its density, so that a large class counts little more."""
     rows = rows[sample_rows(len(rows), _DENSITY_ROWS)]
     mean = rows.mean(0)
-    for _ in range(3):
+    for _ in range(_DENSITY_ROUNDS):
         unit = F.normalize(rows - mean)
         density = (unit @ unit.T).relu_().square_().sum(1)
         mean = F.normalize(1 / density.clamp(min=1), p=1, dim=0) @ rows
@@ -57,15 +80,15 @@ def principal_directions(source: Tensor, source_labels: Tensor, target: Tensor, 
     if count >= source.shape[1]:
         return torch.eye(source.shape[1])
     means = class_means(source, one_hot(source_labels, int(source_labels.max()) + 1))
-    means = (means - means.mean(0)) * (_MEANS_WEIGHT / len(means)) ** 0.5
+    means = (means - means.mean(0)) * math.sqrt(_MEANS_WEIGHT / len(means))
     kept = sample_rows(len(source), _DIRECTION_ROWS)
     source, weights = source[kept], balanced_weights(source_labels[kept])
     target = target[sample_rows(len(target), _DIRECTION_ROWS)]
-    rows = torch.cat(
-        [means, (source - weights @ source) * weights[:, None].sqrt(), (target - target.mean(0)) / len(target) ** 0.5]
-    )
+    source_spread = (source - weights @ source) * weights[:, None].sqrt()
+    target_spread = (target - target.mean(0)) / math.sqrt(len(target))
+    rows = torch.cat([means, source_spread, target_spread])
     basis = torch.randn(rows.shape[1], min(count, len(rows)), generator=seeded())
-    for _ in range(3):
+    for _ in range(_SUBSPACE_ROUNDS):
         basis = torch.linalg.qr(rows.T @ (rows @ basis)).Q
     return basis
 

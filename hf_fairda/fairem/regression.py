@@ -7,10 +7,11 @@ from .priors import softmax
 from .sampling import CHUNK_ROWS
 
 _LOGIT_SCALE = 10.0
+_HISTORY = 10
 
 
 def regress(rows: Tensor, targets: Tensor, penalty: float, steps: int) -> tuple[Tensor, Tensor]:
-    """The [C, D] weight and [C] bias that minimise cross-entropy plus `penalty` |weight / 10|^2 / C, by L-BFGS.
+    """The [C, D] weight and [C] bias minimising cross-entropy plus `penalty` |weight / _LOGIT_SCALE|^2 / C, by L-BFGS.
 
     `rows` are centred and about 1 long. `targets` [N, C] are soft labels times row weights, and sum to 1.
     """
@@ -30,5 +31,5 @@ def regress(rows: Tensor, targets: Tensor, penalty: float, steps: int) -> tuple[
             gradient[:, -1] += error.sum(0)
         return float(loss)
 
-    torch.optim.LBFGS([solution], max_iter=steps, history_size=10, line_search_fn="strong_wolfe").step(objective)
+    torch.optim.LBFGS([solution], max_iter=steps, history_size=_HISTORY, line_search_fn="strong_wolfe").step(objective)
     return _LOGIT_SCALE * weight, bias

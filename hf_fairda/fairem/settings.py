@@ -1,45 +1,33 @@
-"""FairEM's constants and switches."""
+"""FairEM's settings, declared once for the estimator and the method."""
 
 from dataclasses import dataclass
 
-from ..errors import FairDAError
+from hf_fairda.errors import FairDAError
+
+_DIRECTIONS_PER_CLASS = 1.5
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False, kw_only=True)
 class FairEMSettings:
-    """One set of values serves every dataset. The switches exist to measure what each step is worth."""
+    """One set of values serves every dataset. `FairEM` describes them."""
 
     rounds: int = 8
-    """EM rounds. With 0 the pseudo-labels come from the source's classes alone."""
     dimensions: int = 256
-    """Principal directions kept, or 1.5 per class where that is more."""
     max_rows: int = 25_000
-    """Rows of each domain that the estimates use. Every target row is still labelled."""
     shrinkage: float = 0.5
-    """How far a covariance moves towards a multiple of the identity. 1 turns whitening off."""
     source_share: float = 0.45
-    """The source's share of the head's loss."""
     zero_shot_weight: float = 1.0
-    """Weight of CLIP's zero-shot evidence, where the class names prove meaningful."""
-
     density_start: bool = True
-    """Start from a shift between the domains that weighs clusters, not rows, equally."""
     discount_drift: bool = True
-    """Whiten away the directions in which class centres differ between the domains."""
     source_vote: bool = True
-    """Add a ridge regression on the source to the class centres' scores."""
     adapt_shares: bool = True
-    """Even out class shares that are nearly even, and treat clearly uneven ones as a prior."""
     soft_labels: bool = True
-    """Fit the head to the posterior, not to its most likely class."""
     lift_doubtful: bool = True
-    """Raise the bias of the classes whose target rows the head is least sure of."""
-    mute_absent: bool = True
-    """Where the target clearly lacks classes, stop those classes taking rows from the ones that it has."""
+    mute_absent: bool = False
     shift_test: bool = True
-    """Fall back on the source-only regression as the shift between the domains sinks into sampling noise."""
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
+        """Refuse a setting that is out of its range."""
         rules = {
             "rounds": (self.rounds >= 0, "0 or more"),
             "dimensions": (self.dimensions >= 1, "1 or more"),
@@ -53,5 +41,5 @@ class FairEMSettings:
                 raise FairDAError(f"FairEM's {name} must be {rule}, not {getattr(self, name)}.")
 
     def directions(self, num_classes: int) -> int:
-        """How many principal directions to keep: the class centres alone span one per class."""
-        return max(self.dimensions, 3 * num_classes // 2)
+        """Count the principal directions to keep: the class centres alone span one per class."""
+        return max(self.dimensions, int(_DIRECTIONS_PER_CLASS * num_classes))

@@ -7,19 +7,39 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from hf_fairda.hardware import Runtime
 from hf_fairda.methods.vill import Vill
 from hf_fairda.models.heads import Head, MLPHead, Outputs
+from hf_fairda.runtime.devices import Runtime
 
 if TYPE_CHECKING:
-    from hf_fairda.models.clip_text import ClipText
+    from hf_fairda.models.clip.text import ClipText
 
 Domain = Literal["source", "target"]
 
 
 @dataclass(frozen=True)
 class Task:
-    """What a method may know before training. `batch_size` is per domain, over all processes."""
+    """Tell a method what it may know before training.
+
+    Args:
+        input_dim: The width of the backbone's features.
+        class_names: The classes, by id.
+        source_labels: The class of each source row, [N].
+        target_size: The number of target rows.
+        frozen: Whether the backbone stays as it is.
+        steps: The optimiser steps of the run.
+        batch_size: Rows of each domain in a step, over all processes.
+        steps_per_epoch: The steps of one pass over the source.
+        runtime: The device and the backbone's precision.
+        teacher_labels: A teacher's pseudo-label for each target row, where there is one.
+        feature_parts: How many pooled vectors of equal width stand side by side in the features.
+        clip_text: The text tower, where the backbone is a timm CLIP.
+        prompt_shape: (blocks, width), where the backbone takes visual prompts.
+
+    Example:
+        >>> def setup(self, task, feature_dim):
+        ...     self.centres = nn.Buffer(torch.zeros(task.num_classes, feature_dim))
+    """
 
     input_dim: int
     class_names: list[str]
@@ -37,12 +57,28 @@ class Task:
 
     @property
     def num_classes(self) -> int:
+        """Count the classes."""
         return len(self.class_names)
 
 
 @dataclass
 class Batch:
-    """One step's tensors, in fp32 and gathered from all processes: B source rows and B target rows."""
+    """Hold one step's tensors, in fp32 and gathered from all processes: B source rows and B target rows.
+
+    Args:
+        source: `.features` [B, d] and `.logits` [B, C].
+        target: The same for the target.
+        source_labels: [B].
+        target_rows: Which target rows these are, [B]. They index per-image state, such as a memory bank.
+        step: The steps taken so far.
+        progress: Their share of the run, from 0 to 1.
+        target_views: Outputs for each strong view, if the method sets `extra_views`.
+        teacher_labels: The target rows' pseudo-labels, where there is a teacher.
+
+    Example:
+        >>> def adaptation_losses(self, batch):
+        ...     return {"means": (batch.source.features.mean(0) - batch.target.features.mean(0)).norm()}
+    """
 
     source: Outputs
     target: Outputs
@@ -94,7 +130,23 @@ class _Configured(nn.Module):
 
 
 class Method(_Configured):
-    """Named loss terms from a `Batch`. It never holds the backbone, and all its state is in its `state_dict`."""
+    """Turn a `Batch` into named loss terms. Subclass it, and override only the hooks that you need.
+
+    A method never holds the backbone, and keeps all its state in parameters and buffers. Its annotated attributes
+    are its settings, and the constructor's keywords.
+
+    Args:
+        balanced_source: Draw every source class equally often.
+
+    Example:
+        >>> class MinimumEntropy(Method):
+        ...     weight: float = 0.1
+        ...
+        ...     def adaptation_losses(self, batch):
+        ...         log_p = batch.target.logits.log_softmax(1)
+        ...         return {"entropy": -self.weight * (log_p.exp() * log_p).sum(1).mean()}
+        >>> adapt("lab/", "field/", method=MinimumEntropy(weight=0.3))
+    """
 
     name: ClassVar[str] = "custom"
     citation: ClassVar[str] = ""
@@ -102,7 +154,6 @@ class Method(_Configured):
     #: Strongly augmented copies of the target batch, which arrive as `Batch.target_views`.
     extra_views: ClassVar[int] = 0
 
-    #: Draw every source class equally often.
     balanced_source: bool = False
 
     def __post_init__(self) -> None:
@@ -110,60 +161,80 @@ class Method(_Configured):
         self.vill: Vill | None = None
 
     def with_vill(self, **settings: Any) -> Self:
+        """Add VILL, which favours the classes that the model rarely predicts on the target.
+
+        Args:
+            **settings: `alpha`, `beta`, `reweight`, `rebalance` and `vill_steps`.
+
+        Returns:
+            This method.
+
+        Example:
+            >>> MinimumEntropy().with_vill(alpha=2)
+        """
         self.vill = Vill(**settings)
         return self
 
     @property
     def full_name(self) -> str:
+        """Give the name, with `+vill` where that is added."""
         return f"{self.name}+vill" if self.vill else self.name
 
     @property
     def settings(self) -> dict[str, Any]:
+        """Give the settings' values, VILL's included."""
         parts: list[Any] = [self, self.vill] if self.vill else [self]
         return {field.name: getattr(part, field.name) for part in parts for field in fields(part)}
 
     def schedule(self, frozen: bool) -> Schedule:
+        """Give the default steps, batch size and rate, for a frozen or a fine-tuned backbone."""
         return Schedule()
 
     def build_head(self, task: Task) -> Head:
+        """Make the layers between the backbone and the logits. To be exported, they must be an `MLPHead`."""
         return MLPHead(task.input_dim, task.num_classes, bottleneck_dim=256)
 
     def fitted_source_rows(self, source_labels: Tensor) -> Tensor:
-        """In a run without steps: the source rows that `prepare` needs, ascending. No others are encoded."""
+        """List the source rows that `prepare` needs in a run without steps, ascending. No others are encoded."""
         return torch.arange(len(source_labels))
 
     def setup(self, task: Task, feature_dim: int) -> None:
         """Create parameters and buffers. `feature_dim` is the width of the features that batches will hold."""
 
     def prepare(self, task: Task, head: Head, predict: Predictor) -> None:
-        """Runs once before the first step, and not again on resuming."""
+        """Set the method up from the data, once before the first step and not again on resuming."""
         # Only when frozen: in training, a backbone's BatchNorm can give features of quite another length.
         if task.frozen and isinstance(head, MLPHead) and head.depends_on_scale:
             head.match_scale(predict.backbone_features("source"))
 
     def refresh_steps(self, task: Task) -> int:
-        """How often `refresh` runs; 0 for never."""
+        """Say how often `refresh` runs; 0 for never."""
         return 0
 
     def refresh(self, step: int, predict: Predictor) -> None:
-        """Runs after every `refresh_steps` steps."""
+        """Update the state from whole domains, after every `refresh_steps` steps."""
 
     def after_step(self, step: int, predict: Predictor) -> None:
-        """Runs after each optimiser step; `step` counts the steps taken."""
+        """Update the state after each optimiser step; `step` counts the steps taken."""
 
     def target_groups(self) -> Tensor | None:
-        """A group for each target row, to draw every group equally often. Read after `prepare` and `refresh`."""
+        """Group the target's rows, to draw every group equally often. It is read after `prepare` and `refresh`."""
+        return None
+
+    def target_posterior(self) -> Tensor | None:
+        """Offer FairEM's [N, C] posterior on the final features, if `prepare` made it. The estimates then reuse it."""
         return None
 
     def source_losses(self, batch: Batch) -> dict[str, Tensor]:
-        """Per-sample losses [B] on the source labels, which VILL weights by class."""
+        """Compute per-sample losses [B] on the source labels, which VILL weights by class."""
         return {"source": F.cross_entropy(batch.source.logits, batch.source_labels, reduction="none")}
 
     def adaptation_losses(self, batch: Batch) -> dict[str, Tensor]:
-        """Scalar terms, each already multiplied by its weight."""
+        """Compute scalar terms, each already multiplied by its weight."""
         return {}
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
+        """Gather every term, with VILL's and the teacher's. The trainer minimises their sum."""
         terms = {
             name: self.vill.weighted_mean(losses, batch.source_labels) if self.vill else losses.mean()
             for name, losses in self.source_losses(batch).items()

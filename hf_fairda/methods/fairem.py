@@ -1,23 +1,21 @@
 """FairEM as a method: a fitted head, and its pseudo-labels as targets when the backbone is fine-tuned."""
 
-from dataclasses import fields, make_dataclass
-from typing import Any, ClassVar
+from dataclasses import fields
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from hf_fairda.fairem import FairEMSettings, balanced_rows, fit_head, pseudo_label
+from hf_fairda.fairem import FairEM, FairEMSettings, balanced_rows, coverage
 from hf_fairda.methods.base import Batch, Method, Predictor, Schedule, Task
 from hf_fairda.models.heads import Head, MLPHead
 
-# Every constant of the solver is a setting of the method.
-_Constants: Any = make_dataclass(
-    "_Constants", [(f.name, f.type, f.default) for f in fields(FairEMSettings)], eq=False, kw_only=True
-)
+_UNUSED = -100
+_ENOUGH_COVERAGE = 0.5
 
 
-class Fairem(Method, _Constants):
+class FairEMMethod(Method, FairEMSettings):
     name: ClassVar[str] = "fairem"
     citation: ClassVar[str] = "FairEM, the default method of hf_fairda"
 
@@ -25,7 +23,9 @@ class Fairem(Method, _Constants):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.solver = FairEMSettings(**{field.name: getattr(self, field.name) for field in fields(FairEMSettings)})
+        self.check()
+        self.solver = FairEM(**{field.name: getattr(self, field.name) for field in fields(FairEMSettings)})
+        self._posterior: Tensor | None = None
 
     def schedule(self, frozen: bool) -> Schedule:
         if frozen:
@@ -51,9 +51,19 @@ class Fairem(Method, _Constants):
         else:
             zero_shot = task.clip_text.load(task.class_names).zero_shot(target) if task.clip_text else None
             sources, targets = source.chunk(task.feature_parts, dim=1), target.chunk(task.feature_parts, dim=1)
-            posterior = pseudo_label(sources, task.source_labels, targets, task.num_classes, self.solver, zero_shot)
+            posterior = self.solver.label_target(sources, task.source_labels, targets, task.num_classes, zero_shot)
+            self._posterior = posterior if task.frozen else None
         self.pseudo_labels.copy_(posterior.argmax(1))
-        head.set_affine(*fit_head(source, task.source_labels, target, posterior, self.solver))
+        if (
+            task.steps
+            and not self.mute_absent
+            and coverage(source, task.source_labels, target, posterior.argmax(1)) < _ENOUGH_COVERAGE
+        ):
+            self.pseudo_labels.fill_(_UNUSED)  # Steps would learn that all the target's images are of its few classes.
+        head.set_affine(*self.solver.fit_head(source, task.source_labels, target, posterior))
+
+    def target_posterior(self) -> Tensor | None:
+        return self._posterior
 
     def target_groups(self) -> Tensor:
         return self.pseudo_labels
@@ -62,4 +72,6 @@ class Fairem(Method, _Constants):
         """CE(z_t [B, C], pseudo-labels). Both domains are drawn class-balanced, so no weights are needed."""
         if batch.teacher_labels is not None:
             return {}  # They are the pseudo-labels, and every method has a term for them.
-        return {"target": F.cross_entropy(batch.target.logits, self.pseudo_labels[batch.target_rows])}
+        labels = self.pseudo_labels[batch.target_rows]
+        losses = F.cross_entropy(batch.target.logits, labels, ignore_index=_UNUSED, reduction="none")
+        return {"target": losses.mean()}

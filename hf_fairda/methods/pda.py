@@ -9,8 +9,8 @@ from torch.nn import functional as F
 from hf_fairda.errors import FairDAError
 from hf_fairda.methods.base import Batch, Method, Predictor, Schedule, Task
 from hf_fairda.methods.functional import weighted_mean
+from hf_fairda.models.clip.prompts import PromptHead
 from hf_fairda.models.heads import Head, Outputs
-from hf_fairda.models.prompts import PromptHead
 
 
 class Pda(Method):

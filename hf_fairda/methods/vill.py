@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from hf_fairda.errors import FairDAError
+from hf_fairda.models.heads import Head, MLPHead
 
 
 @dataclass(eq=False, kw_only=True)
@@ -35,6 +36,15 @@ class Vill(nn.Module):
         counts = target_logits.argmax(1).bincount(minlength=classes)
         weights = 1 + self.alpha * torch.exp(-counts * classes / rows)
         self.weights.copy_(weights / weights.sum())
+
+    def shift_bias(self, head: Head, target_logits: Tensor) -> None:
+        """In a run without steps: add log w [C] to the fitted bias, which is where either part would move it."""
+        if not self.reweight and not (self.rebalance and self.beta):
+            return
+        if not isinstance(head, MLPHead) or head.classifier.bias is None:
+            raise FairDAError("Without steps, VILL needs a head with a bias. Leave out +vill, or give --max_steps.")
+        self.refresh(target_logits)
+        head.classifier.bias.data += self.weights.to(head.classifier.bias.device).log()
 
     def weighted_mean(self, losses: Tensor, labels: Tensor) -> Tensor:
         """Eq. 5, from losses [B] and labels [B]: sum_i w[y_i] l_i / sum_i w[y_i]."""

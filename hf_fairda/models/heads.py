@@ -43,7 +43,22 @@ class Head(nn.Module):
 
 
 class MLPHead(Head):
-    """An optional bottleneck (Linear, BatchNorm, ReLU, Dropout), then a linear, two-layer or cosine classifier."""
+    """Classify features: an optional bottleneck, then a linear, two-layer or cosine classifier.
+
+    Args:
+        input_dim: The width of the backbone's features.
+        num_classes: The number of logits.
+        bottleneck_dim: The width of a first linear layer; 0 for none.
+        batch_norm: Follow that layer with BatchNorm.
+        relu: Follow it with a ReLU. A head without any ReLU exports as a stock model.
+        dropout: The rate of dropout after each ReLU.
+        two_layers: Put a hidden layer before the classifier.
+        cosine_temperature: Above 0, normalise the classifier's input and divide it by this.
+
+    Example:
+        >>> def build_head(self, task):
+        ...     return MLPHead(task.input_dim, task.num_classes, bottleneck_dim=512)
+    """
 
     def __init__(
         self,

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,9 @@ from PIL import Image
 from torch import Tensor
 
 from hf_fairda.errors import FairDAError
+from hf_fairda.hub import PROCESSOR_CONFIG
+
+_MAX_ASPECT = 16
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,16 @@ class Geometry:
     crop_pct: float | None = None
     squash: bool = False
 
+    def __post_init__(self) -> None:
+        if self.image_size is not None and (type(self.image_size) is not int or self.image_size < 1):
+            raise FairDAError(f"image_size is the side of a square, one positive number, not {self.image_size!r}.")
+        if self.crop_pct is not None and not 0 < self.crop_pct <= 1:
+            raise FairDAError("crop_pct must be above 0 and at most 1.")
+
+
+def is_thin(image: Image.Image) -> bool:
+    return max(image.size) > _MAX_ASPECT * min(image.size)
+
 
 class Preprocessing(ABC):
     size: tuple[int, int]
@@ -27,9 +41,22 @@ class Preprocessing(ABC):
     offset: Tensor
     blue_first = False
 
-    @abstractmethod
     def test_view(self, image: Image.Image) -> Tensor:
         """RGB uint8 pixels, [3, H, W]."""
+        if is_thin(image) and self._crops_the_ends:
+            # Resizing the whole of a 10,000 x 1 image, only to keep its middle, would take gigabytes.
+            left, top = (max(0, side - _MAX_ASPECT * min(image.size)) // 2 for side in image.size)
+            image = image.crop((left, top, image.width - left, image.height - top))
+        return self._view(image)
+
+    @cached_property
+    def _crops_the_ends(self) -> bool:
+        white_ends = Image.new("RGB", (8 * _MAX_ASPECT, 8), "white")
+        white_ends.paste("black", (8, 0, white_ends.width - 8, 8))
+        return not self._view(white_ends).any()
+
+    @abstractmethod
+    def _view(self, image: Image.Image) -> Tensor: ...
 
     @abstractmethod
     def describe(self) -> dict[str, Any]:
@@ -52,6 +79,10 @@ class TimmPreprocessing(Preprocessing):
         from timm.data import create_transform, resolve_data_config
 
         self.config = resolve_data_config(pretrained_cfg=pretrained_cfg)
+        if (channels := self.config["input_size"][0]) != 3 or len(self.config["mean"]) != 3:
+            raise FairDAError(
+                f"This backbone takes {channels}-channel images. Choose one for RGB; grey images work too."
+            )
         if geometry.image_size:
             self.config["input_size"] = (3, geometry.image_size, geometry.image_size)
         if geometry.crop_pct:
@@ -63,7 +94,7 @@ class TimmPreprocessing(Preprocessing):
         self.scale, self.offset = 1 / (255 * std), -mean / std
         self.transform = create_transform(**self.config, normalize=False)
 
-    def test_view(self, image: Image.Image) -> Tensor:
+    def _view(self, image: Image.Image) -> Tensor:
         return self.transform(image)
 
     def describe(self) -> dict[str, Any]:
@@ -77,14 +108,19 @@ class ProcessorPreprocessing(Preprocessing):
     def __init__(self, folder: Path, geometry: Geometry) -> None:
         from transformers import AutoImageProcessor
 
-        if not any((folder / name).exists() for name in ("preprocessor_config.json", "processor_config.json")):
-            raise FairDAError(f"{folder} has no preprocessor_config.json. Save the model's image processor beside it.")
+        if not any((folder / name).exists() for name in (PROCESSOR_CONFIG, "processor_config.json")):
+            raise FairDAError(f"{folder} has no {PROCESSOR_CONFIG}. Save the model's image processor beside it.")
         self.processor = AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
-        if geometry != Geometry():
+        if geometry != Geometry() and self.processor.size:
             changes = _resized(self.processor, geometry)
             self.processor = AutoImageProcessor.from_pretrained(folder, trust_remote_code=False, **changes)
         # Processors spell their normalisation in many ways; what they do to black and white says it in one.
-        black, white = (self._process(Image.new("RGB", (320, 240), colour)) for colour in ("black", "white"))
+        black, white = self._process(Image.new("RGB", (320, 240))), self._process(Image.new("RGB", (240, 320), "white"))
+        if black.ndim != 3 or black.shape != white.shape:
+            raise FairDAError(
+                f"This backbone's {type(self.processor).__name__} gives each image a size of its own. Choose a model "
+                "of fixed resolution, such as google/siglip2-base-patch16-224 in place of a NaFlex one."
+            )
         self.size = (black.shape[1], black.shape[2])
         centre = (slice(None), self.size[0] // 2, self.size[1] // 2, None, None)
         self.offset, self.scale = black[centre].clone(), (white - black)[centre] / 255
@@ -93,7 +129,7 @@ class ProcessorPreprocessing(Preprocessing):
     def _process(self, image: Image.Image, **options: bool) -> Tensor:
         return self.processor(image, return_tensors="pt", **options)["pixel_values"][0]
 
-    def test_view(self, image: Image.Image) -> Tensor:
+    def _view(self, image: Image.Image) -> Tensor:
         steps = ("do_rescale", "do_normalize", "include_top", "do_flip_channel_order")
         skipped = {step: False for step in steps if getattr(self.processor, step, False)}
         return self._process(image, **skipped).to(torch.uint8)

@@ -1,6 +1,5 @@
 """Finds a model's files, in a folder or on the Hub."""
 
-import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,19 +12,25 @@ from huggingface_hub.utils import tqdm
 from transformers.utils import logging
 
 from hf_fairda.errors import FairDAError
-from hf_fairda.files import check_format_version
+from hf_fairda.hub import CONFIG, PROCESSOR_CONFIG, WEIGHTS
+from hf_fairda.runtime.files import check_format_version, read_record
+from hf_fairda.runtime.progress import is_watched, without_bars
 
 CLIP_WEIGHTS = "open_clip_model.safetensors"
-_CONFIGS = ["config.json", "preprocessor_config.json", "processor_config.json", "open_clip_config.json"]
+_CONFIGS = [CONFIG, PROCESSOR_CONFIG, "processor_config.json", "open_clip_config.json"]
+
+#: The key in `config.json` that marks an export as ours, and holds its format version.
+VERSION_KEY = "fairda_format_version"
 
 
 @contextmanager
 def quiet_loading() -> Iterator[None]:
-    """Without transformers' advice to the user, for loads whose outcome we check ourselves."""
+    """Without transformers' advice and bars, for loads whose outcome we check ourselves."""
     verbosity = logging.get_verbosity()
     logging.set_verbosity_error()
     try:
-        yield
+        with without_bars(logging):
+            yield
     finally:
         logging.set_verbosity(verbosity)
 
@@ -34,7 +39,7 @@ class _LateBar(tqdm):
     """Shows only for a real download, not for a look into the cache."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options | {"delay": 1})
+        super().__init__(*arguments, **options | {"delay": 1} | ({} if is_watched() else {"disable": True}))
 
 
 class Repository:
@@ -42,15 +47,20 @@ class Repository:
 
     def __init__(self, name: str | os.PathLike[str], token: str | None = None) -> None:
         local = Path(name).expanduser()
+        if local.is_file():
+            raise FairDAError(
+                f"{name} is a file, and weights alone do not say what model they fit. Pass a folder with {CONFIG} and "
+                f"{WEIGHTS}, such as `timm.models.save_for_hf` or `save_pretrained` writes."
+            )
         self.hub_id = None if local.is_dir() else str(name)
         self.name = self.hub_id or local.resolve().name
         self._token = token
         self.folder = self._download(_CONFIGS) if self.hub_id else local
-        if not (self.folder / "config.json").exists():
-            hint = f" Did you mean {local / 'model'}?" if (local / "model" / "config.json").exists() else ""
-            raise FairDAError(f"{name} has no config.json, so it is not a timm or transformers model.{hint}")
-        self.config = self._read("config.json")
-        check_format_version(self.config.get("fairda_format_version", 0), name)
+        if not (self.folder / CONFIG).exists():
+            hint = f" Did you mean {local / 'model'}?" if (local / "model" / CONFIG).exists() else ""
+            raise FairDAError(f"{name} has no {CONFIG}, so it is not a timm or transformers model.{hint}")
+        self.config = self._read(CONFIG)
+        check_format_version(self.config.get(VERSION_KEY, 0), name)
         self.clip_config = self._read_clip_config()
         if self.hub_id:
             self._download([CLIP_WEIGHTS] if self.clip_config else ["model*.safetensors", "model.safetensors.*json"])
@@ -62,7 +72,9 @@ class Repository:
         return "architecture" in self.config and self.config.get("model_type") in (None, "timm_wrapper")
 
     def _read(self, name: str) -> dict[str, Any]:
-        return json.loads((self.folder / name).read_bytes())
+        if not (record := read_record(self.folder / name)):
+            raise FairDAError(f"{self.folder / name} is damaged: it is not a JSON object.")
+        return record
 
     def _read_clip_config(self) -> dict[str, Any] | None:
         """The open_clip config, where the text tower is the original CLIP's."""

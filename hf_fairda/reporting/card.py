@@ -7,11 +7,13 @@ from typing import Any
 from huggingface_hub import EvalResult, ModelCardData
 from markupsafe import Markup
 
-from hf_fairda.data.benchmarks import BENCHMARKS, Benchmark
-from hf_fairda.files import write_text
-from hf_fairda.reporting.card_files import CARD, FIGURE, point_card_at
+from hf_fairda.data.catalogue import BENCHMARKS, Benchmark
+from hf_fairda.errors import printable
+from hf_fairda.evaluation.results import Results, RunDescription
+from hf_fairda.hub import CARD, FIGURE, point_card_at
 from hf_fairda.reporting.rendering import render, shared_values
-from hf_fairda.reporting.results import Results, headline, is_oracle, printable
+from hf_fairda.reporting.wording import headline, is_oracle
+from hf_fairda.runtime.files import write_text
 
 _LOCAL_PATH = re.compile(r"[/\\]|~[/\\]|\.\.?[/\\]|[A-Za-z]:[/\\]")
 _DATA_ROLES = ("source", "target", "eval_data")
@@ -37,7 +39,7 @@ def write_card(model_dir: str | Path, results: Results, repo_id: str | None = No
     write_text(Path(model_dir, CARD), point_card_at(card, repo_id) if repo_id else card)
 
 
-def _metadata(results: Results, run: Results) -> ModelCardData:
+def _metadata(results: Results, run: RunDescription) -> ModelCardData:
     data, benchmark = run["eval_data"] or run["target"], _benchmark(run["eval_data"] or run["target"])
     eval_results = [
         EvalResult(
@@ -54,7 +56,7 @@ def _metadata(results: Results, run: Results) -> ModelCardData:
     return ModelCardData(
         model_name=printable(f"{run['method']}: {run['source']} to {run['target']}") if eval_results else None,
         pipeline_tag="image-classification",
-        library_name=run["export"],
+        library_name=run["export"].partition(".")[0],
         base_model=run["base_model"],
         tags=["hf-fairda", "domain-adaptation", "fairness", *map(printable, run["method"].split("+"))],
         eval_results=eval_results or None,

@@ -7,17 +7,16 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from hf_fairda.reporting.results import (
-    Results,
+from hf_fairda.errors import counted, printable
+from hf_fairda.evaluation.results import Results
+from hf_fairda.reporting.wording import (
     checkpoint_choice,
     classes_by_accuracy,
     classes_by_risk,
-    counted,
     headline,
     is_oracle,
     marked_count,
     percent,
-    printable,
 )
 
 # Markdown, HTML, maths and bare links. An underscore inside a word is harmless, and common in class names.
@@ -43,7 +42,7 @@ def shared_values(results: Results) -> dict[str, Any]:
         "classes": measured or classes_by_risk(results),
         "marked": marked_count(results),
         "num_classes": len(results["class_names"]),
-        "estimates_note": (results.get("estimates") or {}).get("note", ""),
+        "estimates_note": results["estimates"]["note"] if "estimates" in results else "",
         "oracle": is_oracle(results),
         "checkpoint": checkpoint_choice(results["run"]),
     }

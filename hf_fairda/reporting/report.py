@@ -7,14 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hf_fairda.files import write_text
-from hf_fairda.reporting.evidence import ReportEvidence
-from hf_fairda.reporting.feature_map import feature_map
+from hf_fairda.evaluation.evidence import Evidence
+from hf_fairda.evaluation.feature_map import feature_map
+from hf_fairda.evaluation.results import Results
 from hf_fairda.reporting.rendering import render, shared_values
-from hf_fairda.reporting.results import ClassRow, Results, classes_by_risk
 from hf_fairda.reporting.thumbnails import review_thumbnails, worst_mistakes
-
-__all__ = ["ReportEvidence", "write_report"]
+from hf_fairda.reporting.wording import ClassRow, classes_by_risk
+from hf_fairda.runtime.files import write_text
 
 MAX_CURVE_POINTS = 200
 
@@ -31,9 +30,9 @@ class Curve(NamedTuple):
     values: list[float]
 
 
-def write_report(path: str | Path, results: Results, evidence: ReportEvidence) -> None:
+def write_report(path: str | Path, results: Results, evidence: Evidence) -> None:
     values = shared_values(results)
-    names, worst_first = results["class_names"], [row.name for row in values["classes"]]
+    worst_first = [row.name for row in values["classes"]]
     risks = classes_by_risk(results)
     shares = _shares(results, risks or values["classes"])
     page = render(
@@ -44,9 +43,9 @@ def write_report(path: str | Path, results: Results, evidence: ReportEvidence) -
         shares=shares,
         gain=max(shares, key=lambda share: share.target - share.source, default=None),
         confusions=results.get("confusions") or [],
-        points=feature_map(evidence, names, worst_first),
+        points=feature_map(evidence, worst_first),
         curves=_loss_curves(evidence.log_history),
-        mistakes=worst_mistakes(evidence, names, worst_first[: values["marked"]] if values["measured"] else []),
+        mistakes=worst_mistakes(evidence, worst_first[: values["marked"]] if values["measured"] else []),
         review=review_thumbnails(evidence, results),
         unreadable={role: paths for role, paths in (results.get("unreadable") or {}).items() if paths},
         duplicates=results.get("duplicates") or [],

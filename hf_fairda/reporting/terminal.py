@@ -1,40 +1,70 @@
-"""The summary that a command prints when it ends."""
+"""A run's summary, and its form in a terminal."""
 
-from hf_fairda.reporting.results import (
-    Results,
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from hf_fairda.errors import counted, listed, printable
+from hf_fairda.evaluation.results import Results
+from hf_fairda.reporting.wording import (
     checkpoint_choice,
     classes_by_accuracy,
     classes_by_risk,
-    counted,
     headline,
-    is_oracle,
     percent,
-    printable,
 )
 
 LISTED_CLASSES = 5
 LISTED_FILES = 3
+_TEXT_COLUMNS = {"", "class", "often taken for", "likely confusion"}
+
+
+class Section(NamedTuple):
+    """A table under a title, then lines of text."""
+
+    title: str = ""
+    rows: Sequence[dict[str, str]] = ()
+    lines: Sequence[str] = ()
+
+    @property
+    def columns(self) -> list[str]:
+        """Empty ones are left out."""
+        return [name for name in self.rows[0] if any(row[name] for row in self.rows)]
+
+    def alignment(self, column: str) -> str:
+        return "left" if column in _TEXT_COLUMNS else "right"
+
+
+def summary_sections(results: Results) -> list[Section]:
+    """Scores, worst classes, estimated risks and notes: whichever of them `results` holds."""
+    sections = (section(results) for section in (_heading, _scores, _worst_classes, _risks, _notes))
+    return [section for section in sections if section.rows or section.lines]
 
 
 def format_summary(results: Results) -> str:
-    """Scores, worst classes, estimated risks and notes: whichever of them `results` holds."""
-    sections = (section(results) for section in (_heading, _scores, _worst_classes, _risks, _notes))
-    return "\n\n".join("\n".join(map(printable, lines)) for lines in sections if lines)
+    return "\n\n".join("\n".join(map(printable, _lines(section))) for section in summary_sections(results))
 
 
-def _heading(results: Results) -> list[str]:
-    run = results.get("run") or {}
-    lines = []
-    if {"method", "backbone", "source", "target"} <= run.keys():
-        lines.append(f"{run['method']} on {run['backbone']}: {run['source']} -> {run['target']}")
-    if is_oracle(results) or run.get("checkpoint_selection") == "ensv":
-        lines.append(f"Checkpoint: {checkpoint_choice(run)}.")
-    return lines
+def _lines(section: Section) -> Sequence[str]:
+    if not section.rows:
+        return section.lines
+    columns = []
+    for name in section.columns:
+        cells = [name, *(printable(row[name]) for row in section.rows)]
+        width, pad = max(map(len, cells)), str.ljust if section.alignment(name) == "left" else str.rjust
+        columns.append([pad(cell, width) for cell in cells])
+    table = ["   ".join(cells).rstrip() for cells in zip(*columns, strict=True)]
+    return [section.title, *(f"  {line}" for line in [*table, *section.lines])]
 
 
-def _scores(results: Results) -> list[str]:
-    if not (scores := headline(results)):
-        return []
+def _heading(results: Results) -> Section:
+    if "run" not in results:
+        return Section()
+    run = results["run"]
+    lines = [f"{run['method']} on {run['backbone']}: {run['source']} -> {run['target']}"]
+    return Section(lines=lines + [f"Checkpoint: {checkpoint_choice(run)}."] * (run["checkpoint_selection"] != "last"))
+
+
+def _scores(results: Results) -> Section:
     rows = [
         {
             "": score.title,
@@ -43,13 +73,13 @@ def _scores(results: Results) -> list[str]:
             "source only": "" if score.baseline is None else percent(score.baseline),
             "change": "" if score.baseline is None else f"{100 * (score.value - score.baseline):+.1f}",
         }
-        for score in scores
+        for score in headline(results)
     ]
     scored = f", on {counted(results['num_scored'], 'labelled image')}" if "num_scored" in results else ""
-    return [f"Scores in percent{scored}", *_table(rows)]
+    return Section(f"Scores in percent{scored}", rows)
 
 
-def _worst_classes(results: Results) -> list[str]:
+def _worst_classes(results: Results) -> Section:
     rows = [
         {
             "class": row.name,
@@ -60,10 +90,10 @@ def _worst_classes(results: Results) -> list[str]:
         }
         for row in classes_by_accuracy(results)[:LISTED_CLASSES]
     ]
-    return ["Worst classes", *_table(rows)] if rows else []
+    return Section("Worst classes", rows)
 
 
-def _risks(results: Results) -> list[str]:
+def _risks(results: Results) -> Section:
     rows = [
         {
             "class": row.name,
@@ -73,33 +103,16 @@ def _risks(results: Results) -> list[str]:
         }
         for row in classes_by_risk(results)[:LISTED_CLASSES]
     ]
-    if not rows:
-        return []
-    note = results["estimates"].get("note")
-    return ["Riskiest classes (estimates, made without target labels)", *_table(rows), *([f"  {note}"] if note else [])]
+    notes = [results["estimates"]["note"]] if rows else []
+    return Section("Riskiest classes (estimates, made without target labels)", rows, notes)
 
 
-def _notes(results: Results) -> list[str]:
-    lines = []
-    for role, paths in (results.get("unreadable") or {}).items():
-        if paths:
-            more = ", ..." if len(paths) > LISTED_FILES else ""
-            lines.append(f"Skipped {counted(len(paths), f'unreadable {role} image')}: ")
-            lines[-1] += ", ".join(paths[:LISTED_FILES]) + more
+def _notes(results: Results) -> Section:
+    lines = [
+        f"Skipped {counted(len(paths), f'unreadable {role} image')}: {listed(paths, LISTED_FILES)}"
+        for role, paths in results.get("unreadable", {}).items()
+        if paths
+    ]
     if duplicates := results.get("duplicates"):
         lines.append(f"Found {counted(len(duplicates), 'pair')} of identical images: see `duplicates` in results.json.")
-    return lines + [f"Note: {note}" for note in results.get("notes") or []]
-
-
-def _table(rows: list[dict[str, str]]) -> list[str]:
-    """Aligned lines under a header. Empty columns are left out."""
-    text_columns = {"", "class", "often taken for", "likely confusion"}
-    columns = []
-    for title in rows[0]:
-        cells = [printable(row[title]) for row in rows]
-        if any(cells):
-            width = max(map(len, [title, *cells]))
-            columns.append(
-                [cell.ljust(width) if title in text_columns else cell.rjust(width) for cell in [title, *cells]]
-            )
-    return [f"  {'   '.join(cells)}".rstrip() for cells in zip(*columns, strict=True)]
+    return Section(lines=lines + [f"Note: {note}" for note in results.get("notes", [])])

@@ -2,16 +2,15 @@
 
 import base64
 import io
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import PureWindowsPath
 from typing import NamedTuple
 
-import numpy as np
-from PIL import Image
-
 from hf_fairda.errors import FairDAError
-from hf_fairda.reporting.evidence import ReportEvidence
-from hf_fairda.reporting.results import Results
+from hf_fairda.evaluation.evidence import Evidence
+from hf_fairda.evaluation.mistakes import surest_mistakes
+from hf_fairda.evaluation.results import Results
+from hf_fairda.features.rows import DomainImages
 
 THUMBNAIL_SIDE = 176
 MISTAKEN_CLASSES, MISTAKES_PER_CLASS = 6, 6
@@ -35,43 +34,32 @@ class Mistakes(NamedTuple):
     thumbnails: list[Thumbnail]
 
 
-def worst_mistakes(evidence: ReportEvidence, class_names: Sequence[str], worst: Sequence[str]) -> list[Mistakes]:
+def worst_mistakes(evidence: Evidence, worst: Sequence[str]) -> list[Mistakes]:
     """For each of the worst classes, the wrong predictions that the model was surest of."""
-    if evidence.eval_labels is None:
-        return []
-    groups = []
+    names, evaluation, groups = evidence.class_names, evidence.evaluation, []
     for name in worst[:MISTAKEN_CLASSES]:
-        label = class_names.index(name)
-        rows = np.flatnonzero(evidence.eval_labels == label)
-        rows = rows[evidence.eval_logits[rows].argmax(axis=1) != label]
-        logits = evidence.eval_logits[rows].astype(np.float32)
-        confidences = 1 / np.exp(logits - logits.max(axis=1, keepdims=True)).sum(axis=1)
-        # Copies of one image have equal logits, and are shown once.
-        distinct = np.sort(np.unique(logits, axis=0, return_index=True)[1])
+        count, mistakes = surest_mistakes(evaluation, names.index(name))
         thumbnails = [
-            Thumbnail(
-                _data_uri(evidence.open_eval_image, int(rows[i])),
-                class_names[logits[i].argmax()],
-                float(confidences[i]),
-            )
-            for i in distinct[np.argsort(-confidences[distinct], kind="stable")][:MISTAKES_PER_CLASS]
+            Thumbnail(_data_uri(evaluation.images, row), names[prediction], confidence)
+            for row, prediction, confidence in mistakes[:MISTAKES_PER_CLASS]
         ]
-        if thumbnails:
-            groups.append(Mistakes(name, len(rows), thumbnails))
+        groups += [Mistakes(name, count, thumbnails)] if count else []
     return groups
 
 
-def review_thumbnails(evidence: ReportEvidence, results: Results) -> list[Thumbnail]:
+def review_thumbnails(evidence: Evidence, results: Results) -> list[Thumbnail]:
+    images = evidence.target.images
+    rows = {images.path(row): row for row in range(len(images))}
     return [
-        Thumbnail(_data_uri(evidence.open_review_image, index), row["prediction"], row["confidence"], row["path"])
-        for index, row in enumerate((results.get("review") or [])[:MAX_REVIEW_IMAGES])
+        Thumbnail(_data_uri(images, rows[entry["path"]]), entry["prediction"], entry["confidence"], entry["path"])
+        for entry in results.get("review", [])[:MAX_REVIEW_IMAGES]
     ]
 
 
-def _data_uri(open_image: Callable[[int], Image.Image], index: int) -> str | None:
+def _data_uri(images: DomainImages, row: int) -> str | None:
     try:
-        image = open_image(index).convert("RGB")
-    except (FairDAError, OSError):  # A file that went away during training must not cost the report.
+        image = images.open(row, THUMBNAIL_SIDE)
+    except FairDAError:  # A file that went away during training must not cost the report.
         return None
     image.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
     image.info.clear()  # Pillow would copy the file's comment.

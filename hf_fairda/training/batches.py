@@ -8,9 +8,9 @@ from torch import Tensor
 
 from hf_fairda.data.pairing import RowStream
 from hf_fairda.data.views import DecodedImages, draw_crops, strong_view
-from hf_fairda.hardware import Runtime
-from hf_fairda.training.distributed import process_count, process_index
-from hf_fairda.training.inputs import DomainImages
+from hf_fairda.features.rows import DomainImages
+from hf_fairda.runtime.devices import Runtime
+from hf_fairda.runtime.processes import process_count, process_index
 
 _BATCHES_AHEAD = 2
 
@@ -39,19 +39,16 @@ class ImageInputs:
     def __init__(
         self, domains: list[DomainImages], size: tuple[int, int], augmentation: str, extra_views: int, runtime: Runtime
     ) -> None:
-        self.domains, self.augmentation, self.extra_views = domains, augmentation, extra_views
-        self.decoded = [DecodedImages(domain.images, size, runtime) for domain in domains]
+        self.augmentation, self.extra_views = augmentation, extra_views
+        self.decoded = [DecodedImages(domain.open, size, runtime) for domain in domains]
 
     def announce(self, rows: list[np.ndarray]) -> None:
-        for domain, decoded, domain_rows in zip(self.domains, self.decoded, rows, strict=True):
-            decoded.start(domain.order[domain_rows].tolist())
+        for decoded, domain_rows in zip(self.decoded, rows, strict=True):
+            decoded.start(domain_rows.tolist())
 
     def take(self, rows: list[np.ndarray], rng: np.random.Generator) -> dict[str, Tensor]:
         self.announce(rows)
-        groups = [
-            decoded.take(domain.order[domain_rows].tolist())
-            for domain, decoded, domain_rows in zip(self.domains, self.decoded, rows, strict=True)
-        ]
+        groups = [decoded.take(domain_rows.tolist()) for decoded, domain_rows in zip(self.decoded, rows, strict=True)]
         size = len(rows[0])
         # Drawn for all processes and then sliced, so that an image's view does not depend on their number.
         own = slice(process_index() * size, (process_index() + 1) * size)

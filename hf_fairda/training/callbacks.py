@@ -1,18 +1,21 @@
-"""What happens between steps: the method's hooks, the NaN guard and stopping on a signal."""
+"""What happens between steps: the method's hooks, the NaN guard, old checkpoints and signals."""
 
 import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
-from transformers import TrainerCallback, TrainerControl, TrainerState
+from transformers import PrinterCallback, ProgressCallback, TrainerCallback, TrainerControl, TrainerState
 
+from hf_fairda.runtime.processes import wait_for_all
+from hf_fairda.training.checkpoints import is_whole, list_checkpoints, remove_checkpoint, step_of
 from hf_fairda.training.loss_log import diverged
 
 if TYPE_CHECKING:
-    from hf_fairda.training.trainer import FairDATrainer
+    from hf_fairda.training.trainer import AdaptationTrainer
 
 _STEPS_BETWEEN_NAN_CHECKS = 25
 
@@ -20,9 +23,10 @@ _STEPS_BETWEEN_NAN_CHECKS = 25
 class BetweenSteps(TrainerCallback):
     """All state changes come before the step's checkpoint, so a resumed run repeats none and misses none."""
 
-    def __init__(self, trainer: "FairDATrainer") -> None:
+    def __init__(self, trainer: "AdaptationTrainer") -> None:
         self.trainer = trainer
         self.interrupted = False
+        self.kept_checkpoints: int | None = None
 
     def on_epoch_begin(self, args: Any, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         batches = self.trainer.batches
@@ -30,7 +34,7 @@ class BetweenSteps(TrainerCallback):
 
     def on_step_end(self, args: Any, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         trainer, step = self.trainer, state.global_step
-        method, predictor = trainer.method, trainer.predictor
+        method, predictor = trainer.method, trainer.adaptation.predictor
         if self.interrupted:
             control.should_save = control.should_training_stop = True
         predictor.model_changed()
@@ -55,6 +59,19 @@ class BetweenSteps(TrainerCallback):
         if is_candidate:
             trainer.add_candidate(step)
 
+    def on_save(self, args: Any, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+        wait_for_all()  # Until then, the new checkpoint is not whole.
+        if args.should_save and self.kept_checkpoints and self.kept_checkpoints > 0:
+            so_far = [path for path in list_checkpoints(Path(args.output_dir)) if step_of(path) <= state.global_step]
+            kept = [path for path in so_far if is_whole(path)][: self.kept_checkpoints]
+            for path in so_far:
+                if path not in kept and step_of(path) != state.best_global_step:
+                    remove_checkpoint(path)
+
+    def on_train_end(self, args: Any, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+        if not self.interrupted:
+            self.trainer.finish()
+
     @contextmanager
     def stopping_on_signals(self, enabled: bool) -> Iterator[None]:
         """The first Ctrl-C or SIGTERM finishes the step and writes a checkpoint; a second acts as usual."""
@@ -78,3 +95,24 @@ class BetweenSteps(TrainerCallback):
             restore()
         if self.interrupted:
             raise KeyboardInterrupt
+
+
+def is_display(callback: TrainerCallback) -> bool:
+    return isinstance(callback, PrinterCallback | ProgressCallback) or "Notebook" in type(callback).__name__
+
+
+def trackers(handler: Any) -> list[TrainerCallback]:
+    """The callbacks that listen to the logs and do not print them."""
+    listening = [callback for callback in handler.callbacks if type(callback).on_log is not TrainerCallback.on_log]
+    return [callback for callback in listening if not is_display(callback)]
+
+
+class _BarOnly(ProgressCallback):
+    def on_log(self, *_: Any, **__: Any) -> None:
+        """The losses are in the report."""
+
+
+def hide_logs(trainer: "AdaptationTrainer") -> None:
+    trainer.remove_callback(PrinterCallback)
+    if trainer.pop_callback(ProgressCallback):
+        trainer.add_callback(_BarOnly)

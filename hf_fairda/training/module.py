@@ -11,8 +11,9 @@ from hf_fairda.data.views import apply_crops
 from hf_fairda.methods.base import Batch, Method, Task
 from hf_fairda.models.classifier import ImageClassifier
 from hf_fairda.models.heads import Outputs
-from hf_fairda.models.recompute import recomputing_cheap_activations
-from hf_fairda.training.distributed import gather
+from hf_fairda.runtime.determinism import RepeatableResize
+from hf_fairda.runtime.processes import gather
+from hf_fairda.runtime.recompute import recomputing_cheap_activations
 
 
 class AdaptationModel(nn.Module):
@@ -21,9 +22,11 @@ class AdaptationModel(nn.Module):
     # Trainer reads this when it reloads a checkpoint.
     _keys_to_ignore_on_save = None
 
-    def __init__(self, classifier: ImageClassifier, method: Method, task: Task, freeze_batch_norm: bool) -> None:
+    def __init__(
+        self, classifier: ImageClassifier, method: Method, task: Task, freeze_batch_norm: bool, repeatable: bool
+    ) -> None:
         super().__init__()
-        self._classifier, self.task = [classifier], task
+        self._classifier, self.task, self._repeatable = [classifier], task, repeatable
         self.head, self.method = classifier.head, method
         self.backbone = None if classifier.frozen else classifier.backbone
         layers = classifier.backbone.modules() if freeze_batch_norm else ()
@@ -78,9 +81,10 @@ class AdaptationModel(nn.Module):
             with self._full_precision():
                 pixels = apply_crops(features, crops.flatten(0, 1), backbone.preprocessing.size)
                 pixels, prompts = backbone.preprocessing.normalize(pixels), self.head.visual_prompts()
-            on_cpu = pixels.device.type == "cpu"
-            with self.task.runtime.autocast(), recomputing_cheap_activations() if on_cpu else nullcontext():
-                features = backbone(pixels, prompts).float()
+            runtime = self.task.runtime
+            saving_memory = recomputing_cheap_activations() if pixels.device.type == "cpu" else nullcontext()
+            with runtime.autocast(), saving_memory, RepeatableResize() if self._repeatable else nullcontext():
+                features = backbone(pixels.contiguous(memory_format=runtime.training_layout), prompts).float()
         with self._full_precision():
             return self.head(gather(features.unflatten(0, inputs.shape[:2]), dim=1).flatten(0, 1))
 

@@ -4,14 +4,27 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from hf_fairda.arguments import FairDAArguments
+import torch
+
+from hf_fairda.config.arguments import FairDAArguments
 from hf_fairda.methods.base import Task
 from hf_fairda.training.module import AdaptationModel
 
 _FIRST_EPOCH_RATE = 1e-5
 
 
-def parameter_groups(model: AdaptationModel, args: FairDAArguments) -> list[dict[str, Any]]:
+def build_optimizer(
+    kind: type[torch.optim.Optimizer], options: dict[str, Any], model: AdaptationModel, args: FairDAArguments
+) -> torch.optim.Optimizer:
+    if kind is torch.optim.SGD:
+        # With fp16, a first step that overflows is skipped, and leaves the fused kernel's momentum uninitialised.
+        fused = args.device.type in ("cpu", "cuda") and not args.fp16
+        nesterov = args.nesterov and args.momentum > 0
+        options = {"momentum": args.momentum, "nesterov": nesterov, "fused": fused} | options
+    return kind(_parameter_groups(model, args), **options)
+
+
+def _parameter_groups(model: AdaptationModel, args: FairDAArguments) -> list[dict[str, Any]]:
     """New layers first, so that theirs is the rate that is logged."""
     assert args.learning_rate is not None
     rates = {args.learning_rate: [*model.head.parameters(), *model.method.parameters()]}

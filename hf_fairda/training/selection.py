@@ -1,22 +1,29 @@
 """Chooses which of a run's models to deliver."""
 
+import re
 from pathlib import Path
 
 import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-from hf_fairda.files import staged
-from hf_fairda.training.checkpoints import CANDIDATES, load_weights, save_weights
+from hf_fairda.runtime.files import staged
+from hf_fairda.training.checkpoints import load_weights, save_weights
 
 _CANDIDATE_COUNT = 10
+_FOLDER = "candidates"
+
+
+def candidate_files(output_dir: Path) -> list[Path]:
+    found = (output_dir / _FOLDER).glob("step-*")
+    return [path for path in found if re.fullmatch(r"step-\d+-(weights|evidence)\.safetensors", path.name)]
 
 
 class Candidates:
     """The model at ten evenly spaced steps, kept on disk so that a resumed run makes the same choice."""
 
     def __init__(self, output_dir: Path, steps: int) -> None:
-        self.folder = output_dir / CANDIDATES
+        self.folder = output_dir / _FOLDER
         self.steps = {-(-steps * index // _CANDIDATE_COUNT) for index in range(1, _CANDIDATE_COUNT + 1)}
 
     def add(self, step: int, model: nn.Module, target_logits: Tensor, oracle_score: float | None) -> None:

@@ -1,44 +1,67 @@
 """Pseudo-labels from large frozen encoders, for a smaller model to learn from."""
 
+import os
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from datasets import ClassLabel, Dataset
 
-from hf_fairda.data.labels import UNLABELLED, label_ids
-from hf_fairda.data.storage import with_column
-from hf_fairda.fairem import FairEMSettings, balanced_rows, pseudo_label
-from hf_fairda.hardware import Runtime
+from hf_fairda.data.labels import UNLABELLED, present_classes, row_classes
+from hf_fairda.data.load import Spec, as_dataset
+from hf_fairda.data.storage import take_rows, with_column
+from hf_fairda.errors import FairDAError
+from hf_fairda.fairem import FairEM, balanced_rows
+from hf_fairda.features.store import FeatureStore
 from hf_fairda.models.classifier import load_model
-from hf_fairda.training.inputs import DomainImages, FeatureStore
-
-PSEUDO_LABEL = "pseudo_label"
+from hf_fairda.runtime.devices import Runtime
+from hf_fairda.training.data import PSEUDO_LABEL, TrainingData
 
 
 def add_pseudo_labels(
-    source: Dataset,
-    target: Dataset,
+    source: Spec,
+    target: Spec,
     teachers: str | Sequence[str],
     *,
     runtime: Runtime | None = None,
     token: str | None = None,
     quiet: bool = False,
 ) -> Dataset:
-    """`target` with a `pseudo_label` column from FairEM on the teachers' features. `FairDATrainer` learns from it."""
-    names = source.features["label"].names
-    source_images, target_images = DomainImages(source), DomainImages(target)
-    labels = torch.from_numpy(label_ids(source)[source_images.order])
-    sampled = balanced_rows(labels, FairEMSettings.max_rows)
-    source_images, labels = source_images.select(sampled), labels[sampled]
+    """Label the target with FairEM on the features of frozen teachers. `FairDATrainer` then learns those labels.
+
+    Args:
+        source: The labelled domain. Rows without a label are left out.
+        target: The domain to label. Its own labels are not read.
+        teachers: One backbone or several, as `load_model` takes them.
+        runtime: The device and precision. By default, the fastest.
+        token: For a private model.
+        quiet: Show no progress bar.
+
+    Returns:
+        `target` with a `pseudo_label` column.
+
+    Example:
+        >>> taught = add_pseudo_labels(source, target, "facebook/dinov2-base")
+    """
+    source, teachers = as_dataset(source), [teachers] if isinstance(teachers, str | os.PathLike) else teachers
+    if "label" not in source.column_names or not teachers:
+        raise FairDAError("Pseudo-labels need a source with labels, and at least one teacher.")
+    classes = row_classes(source)
+    names = getattr(source.features["label"], "names", None) or present_classes(classes)
+    source = take_rows(source, np.flatnonzero([name is not None for name in classes]))
+    target = as_dataset(target, names)
+    untaught = target.remove_columns(PSEUDO_LABEL) if PSEUDO_LABEL in target.column_names else target
+    solver, data = FairEM(), TrainingData.read(source, untaught, names)
+    data = data.with_source_rows(balanced_rows(data.source_labels, solver.max_rows))
     sources, targets, zero_shots = (list[torch.Tensor]() for _ in range(3))
-    for teacher in [teachers] if isinstance(teachers, str) else teachers:
+    for teacher in teachers:
         backbone = load_model(teacher, names, token=token).backbone
         store = FeatureStore(backbone, runtime or Runtime.best(), quiet)
-        sources += store.cached(source_images).chunk(backbone.parts, dim=1)
-        targets += store.cached(target_images).chunk(backbone.parts, dim=1)
+        sources += store.cached(data.source).chunk(backbone.parts, dim=1)
+        targets += store.cached(data.target).chunk(backbone.parts, dim=1)
         if backbone.clip_text:
-            zero_shots.append(backbone.clip_text.load(names).zero_shot(store.cached(target_images)))
+            zero_shots.append(backbone.clip_text.load(names).zero_shot(store.cached(data.target)))
     zero_shot = torch.stack(zero_shots).mean(0).log_softmax(1) if zero_shots else None
-    posterior = pseudo_label(sources, labels, targets, len(names), FairEMSettings(), zero_shot)
-    column = target_images.in_dataset_order(posterior.argmax(1)).numpy()
+    posterior = solver.label_target(sources, data.source_labels, targets, len(names), zero_shot)
+    column = data.target.restore(posterior.argmax(1).numpy())
     return with_column(target, PSEUDO_LABEL, column, ClassLabel(names=names), blank=UNLABELLED)

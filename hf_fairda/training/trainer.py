@@ -1,49 +1,50 @@
-"""`FairDATrainer`."""
+"""The gradient steps of an `Adaptation`, and its evaluation, as a `transformers.Trainer`."""
 
-import json
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from datasets import Dataset
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
-from transformers import EarlyStoppingCallback, EvalPrediction, PrinterCallback, ProgressCallback, Trainer
+from transformers import EarlyStoppingCallback, EvalPrediction, Trainer
+from transformers.trainer_pt_utils import nested_numpify
 from transformers.trainer_utils import PredictionOutput, TrainOutput, speed_metrics
 
-from hf_fairda.arguments import FairDAArguments
+from hf_fairda.config.arguments import FairDAArguments
+from hf_fairda.config.inherited import refuse_unused_options
+from hf_fairda.data.load import Spec, as_dataset
 from hf_fairda.errors import FairDAError
-from hf_fairda.hardware import keeping_freed_memory, one_thread
-from hf_fairda.methods import DEFAULT_METHOD, build_method
-from hf_fairda.methods.base import Method
+from hf_fairda.evaluation.evidence import Predicted
+from hf_fairda.evaluation.results import Scores, as_metrics, headline_of
+from hf_fairda.evaluation.risk import estimate_risk, reference_posterior
+from hf_fairda.evaluation.scores import class_scores
+from hf_fairda.evaluation.summary import summarise
 from hf_fairda.models.classifier import ImageClassifier
 from hf_fairda.models.heads import MLPHead
-from hf_fairda.reporting.scores import check_worst_n, headline_scores
+from hf_fairda.runtime.determinism import restoring_flags
+from hf_fairda.runtime.files import read_record
+from hf_fairda.runtime.memory import keeping_freed_memory
+from hf_fairda.runtime.processes import from_all, wait_for_all
+from hf_fairda.runtime.threads import one_thread
 from hf_fairda.training import checkpoints
+from hf_fairda.training.adaptation import Adaptation
 from hf_fairda.training.batches import PairedBatches
-from hf_fairda.training.callbacks import BetweenSteps
-from hf_fairda.training.distributed import copy_buffers_from_first
-from hf_fairda.training.inputs import DomainImages, FeatureStore
+from hf_fairda.training.callbacks import BetweenSteps, is_display, trackers
 from hf_fairda.training.loss_log import LossLog
 from hf_fairda.training.module import AdaptationModel
-from hf_fairda.training.optimization import parameter_groups, rate_factor
-from hf_fairda.training.outcome import Outcome
-from hf_fairda.training.predictor import DomainPredictor
+from hf_fairda.training.optimization import build_optimizer, rate_factor
 from hf_fairda.training.selection import Candidates
-from hf_fairda.training.setup import TrainingData, build_batches, build_model, labels_of, resolve_arguments
+from hf_fairda.training.setup import build_batches
 
 
-class FairDATrainer(Trainer):
-    """Adapts `model`, in place, from the labelled `train_dataset` to `target_dataset`, whose labels are never read.
-
-    `method` is a name such as `"cdan+vill"`, with its settings in `method_args`, or a `Method` of your own.
-    Other keyword arguments (`callbacks`, `compute_metrics`, `optimizer_cls_and_kwargs`) are `Trainer`'s.
-    """
+class AdaptationTrainer(Trainer):
+    """It names no method and owns no folder: `FairDATrainer` tells it where its checkpoints go."""
 
     # The losses are batch means, which Trainer must still divide by the accumulation steps.
     loss_is_scaled_for_ga = False
@@ -51,135 +52,107 @@ class FairDATrainer(Trainer):
     model: AdaptationModel
     control: Any
 
-    def __init__(
-        self,
-        model: ImageClassifier,
-        args: FairDAArguments | None = None,
-        *,
-        train_dataset: Dataset,
-        target_dataset: Dataset,
-        eval_dataset: Dataset | dict[str, Dataset] | None = None,
-        method: str | Method = DEFAULT_METHOD,
-        method_args: str | Mapping[str, Any] | None = None,
-        **trainer_options: Any,
-    ) -> None:
-        args = args or FairDAArguments()
-        if not isinstance(model, ImageClassifier) or not isinstance(args, FairDAArguments):
-            raise FairDAError("FairDATrainer takes a model from `load_model` and `FairDAArguments`.")
-        self.classifier, self.method = model, build_method(method, method_args)
-        self.data = TrainingData.read(train_dataset, target_dataset, model.labels)
-        self.schedule = self.method.schedule(model.frozen)
-        args, steps_per_epoch = resolve_arguments(args, self.schedule, len(self.data.source))
-        if not args.max_steps:
-            self.data = self.data.with_source_rows(self.method.fitted_source_rows(self.data.source_labels))
-        module = build_model(model, self.method, self.data, args, steps_per_epoch)
-        self.task = module.task
-        self.store = FeatureStore(model.backbone, self.task.runtime, args.disable_tqdm or args.process_index > 0)
-        self.predictor = DomainPredictor(module, self.store, {"source": self.data.source, "target": self.data.target})
+    def __init__(self, adaptation: Adaptation, eval_dataset: Any = None, **trainer_options: Any) -> None:
+        refuse_unused_options(trainer_options)
+        self.adaptation, self.method, self.task = adaptation, adaptation.method, adaptation.task
+        args = adaptation.args
         self.candidates = Candidates(Path(args.output_dir), args.max_steps)
         self.loss_log, self.between_steps = LossLog(), BetweenSteps(self)
-        self.selected_step = 0
-        #: Entries for the results that the datasets do not carry: the `run` section's, and the top level's.
-        self.description: dict[str, Any] = {}
-        self.findings: dict[str, Any] = {}
-        self._images_of = {id(target_dataset): (target_dataset, self.data.target)}
-        callbacks = [self.between_steps, *(trainer_options.pop("callbacks", None) or [])]
         # Only the backbone is compiled: the losses take the step as a number, and would recompile for each.
         args.torch_compile, compiles = False, args.torch_compile
         backend, mode, args.torch_compile_backend = args.torch_compile_backend, args.torch_compile_mode, None
         self.compile_options = {"backend": backend, "mode": mode} if compiles else None
-        super().__init__(
-            module, args, train_dataset=train_dataset, eval_dataset=eval_dataset, callbacks=callbacks, **trainer_options
-        )
+        with restoring_flags():
+            super().__init__(adaptation.module, args, eval_dataset=self._datasets(eval_dataset), **trainer_options)
+        # First, so that the model is chosen and its scores are logged before any tracker closes.
+        self.callback_handler.callbacks.insert(0, self.between_steps)
         self.model_accepts_loss_kwargs = False
-        self._check_evaluation()
-
-    def _check_evaluation(self) -> None:
-        """Fail now, not after training."""
-        oracle = self.args.checkpoint_selection == "oracle"
-        if self.main_eval_dataset:
-            self.images_of(self.main_eval_dataset)
-        labels = labels_of(self.main_eval_dataset, self.classifier.labels) if self.main_eval_dataset else None
-        if labels is not None:
-            check_worst_n(self.args.worst_n, len(set(labels[labels >= 0])))
-        elif oracle:
-            raise FairDAError("--checkpoint_selection oracle needs labelled evaluation data.")
-        if not oracle and any(isinstance(item, EarlyStoppingCallback) for item in self.callback_handler.callbacks):
+        adaptation.check_evaluation(self.main_eval_dataset)
+        stops_early = any(isinstance(item, EarlyStoppingCallback) for item in self.callback_handler.callbacks)
+        if stops_early and args.checkpoint_selection != "oracle":
             raise FairDAError("Early stopping uses target labels: add checkpoint_selection='oracle'.")
+
+    def _datasets(self, specs: Any) -> Any:
+        if isinstance(specs, Mapping):
+            return {name: as_dataset(spec, self.adaptation.class_names) for name, spec in specs.items()}
+        return None if specs is None else as_dataset(specs, self.adaptation.class_names)
+
+    @property
+    def classifier(self) -> ImageClassifier:
+        """Give the model as it stands: the one passed in until `train`, and then the adapted one."""
+        return self.adaptation.classifier
 
     @property
     def main_eval_dataset(self) -> Dataset | None:
+        """Give the evaluation data that the results describe: of several, the first."""
         evaluation = self.eval_dataset
         return next(iter(evaluation.values())) if isinstance(evaluation, dict) else evaluation
 
     @cached_property
     def batches(self) -> PairedBatches:
-        return build_batches(self.model, self.data, self.store, self.args)
+        return build_batches(self.model, self.adaptation.data, self.adaptation.store, self.args)
 
-    @cached_property
-    def identity(self) -> dict[str, Any]:
-        """What a run must share with a checkpoint to resume from it."""
-        return self.data.identity() | {
-            "classes": self.classifier.labels,
-            "method": self.method.full_name,
-            "method_args": self.method.settings,
-            "backbone": self.classifier.backbone.weights_digest(),
-            "preprocessing": json.loads(json.dumps(self.classifier.backbone.preprocessing.describe(), default=str)),
-            "freeze_backbone": self.classifier.frozen,
-            "batch size": [self.task.batch_size, self.args.gradient_accumulation_steps],
-            "seed": [self.args.seed, self.args.data_seed],
-        }
+    def train_in(self, folder: Path, checkpoint: Path | None) -> TrainOutput:
+        """Train, from `checkpoint` if there is one, and write new checkpoints to `folder`."""
+        started, steps = time.time(), self.task.steps
+        if checkpoint and (taken := read_record(checkpoint / checkpoints.STATE)["global_step"]) > steps:
+            raise FairDAError(f"{checkpoint} is at step {taken}, past this run's {steps}. Raise --max_steps.")
+        with self.args.applied(), self._checkpoints_in(folder):
+            self.adaptation.start(checkpoint)
+            return self._take_steps(checkpoint) if steps else self._announce_the_fit(started)
 
-    def train(self, resume_from_checkpoint: str | Path | bool | None = None, **options: Any) -> TrainOutput:
-        """`resume_from_checkpoint=True` continues from the latest whole checkpoint, or starts when there is none."""
-        args, output_dir = self.args, Path(self.args.output_dir)
-        resume = args.resume_from_checkpoint if resume_from_checkpoint is None else resume_from_checkpoint
-        checkpoint = checkpoints.resume_point(output_dir, resume, args.overwrite_output_dir, self.identity)
-        if checkpoint:
-            checkpoints.load_weights(self.model, checkpoint / checkpoints.WEIGHTS)
-            self.predictor.model_changed()
-        self.accelerator.wait_for_everyone()
-        if args.should_save:
-            checkpoints.clear_leftovers(output_dir, keep_checkpoints=checkpoint is not None)
-        started = time.time()
-        if not checkpoint:
-            self.method.prepare(self.task, self.classifier.head, self.predictor)
-            # Unlike machines round differently; all start from the first one's fit.
-            copy_buffers_from_first(self.model)
-        if not self.task.steps:
-            return self._finish_without_steps(started)
+    @contextmanager
+    def _checkpoints_in(self, folder: Path) -> Iterator[None]:
+        """Trainer's own rotation would delete any folder that is named like a checkpoint, so `BetweenSteps` does it."""
+        args, usual = self.args, (self.args.output_dir, self.args.save_total_limit)
+        self.candidates, self.between_steps.kept_checkpoints = Candidates(folder, self.task.steps), usual[1]
+        args.output_dir, args.save_total_limit = str(folder), None
+        try:
+            yield
+        finally:
+            args.output_dir, args.save_total_limit = usual
+
+    def _take_steps(self, checkpoint: Path | None) -> TrainOutput:
         self.batches.balance_target(self.method.target_groups())
         if self.compile_options:
             self.classifier.backbone.network.compile(**self.compile_options)
+        torch.backends.cudnn.benchmark = not self.args.full_determinism
         # Processes could hear a signal at different steps; theirs is the last periodic checkpoint.
-        stopping = self.between_steps.stopping_on_signals(enabled=args.world_size == 1)
+        stopping = self.between_steps.stopping_on_signals(enabled=self.args.world_size == 1)
         # A small head's steps are too short to share: threads gain little, and stall when a core is busy.
-        threads = one_thread(self.model.trains_on_features and isinstance(self.classifier.head, MLPHead))
-        with stopping, threads, keeping_freed_memory():
-            output = super().train(checkpoint and str(checkpoint), **options)
-        self.selected_step = self.state.global_step
-        if args.checkpoint_selection != "last":
-            self.accelerator.wait_for_everyone()
-            self.selected_step = self.candidates.choose(args.checkpoint_selection, self.state.global_step)
-            if self.selected_step != self.state.global_step:
-                self.candidates.restore(self.selected_step, self.model)
-                self.predictor.model_changed()
-        self.model.eval()
-        return output
+        is_small = self.model.trains_on_features and isinstance(self.classifier.head, MLPHead)
+        with stopping, one_thread() if is_small else nullcontext(), keeping_freed_memory():
+            return super().train(checkpoint and str(checkpoint))
 
-    def _finish_without_steps(self, started: float) -> TrainOutput:
-        head, vill = self.classifier.head, self.method.vill
-        self.pop_callback(ProgressCallback)
-        self.pop_callback(PrinterCallback)
-        self.control = self.callback_handler.on_train_begin(self.args, self.state, self.control)
-        if vill and isinstance(head, MLPHead) and head.classifier.bias is not None:
-            vill.refresh(self.predictor.logits("target"))
-            head.classifier.bias.data += vill.weights.log()
-        metrics = speed_metrics("train", started)
+    def _announce_the_fit(self, started: float) -> TrainOutput:
+        """Callbacks hear of a run without steps too, but there is no progress to show."""
+        handler, metrics = self.callback_handler, speed_metrics("train", started)
+        handler.callbacks = [callback for callback in handler.callbacks if not is_display(callback)]
+        self.control = handler.on_train_begin(self.args, self.state, self.control)
         self.log(metrics)
-        self.control = self.callback_handler.on_train_end(self.args, self.state, self.control)
-        self.model.eval()
+        self.control = handler.on_train_end(self.args, self.state, self.control)
         return TrainOutput(0, 0.0, metrics)
+
+    def finish(self) -> None:
+        """Choose the model to deliver, and tell the trackers all about it."""
+        adaptation, step = self.adaptation, self.state.global_step
+        adaptation.steps_taken = adaptation.selected_step = step
+        adaptation.log_history = self.state.log_history
+        if step and self.args.checkpoint_selection != "last":
+            wait_for_all()
+            adaptation.selected_step = self.candidates.choose(self.args.checkpoint_selection, step)
+            if adaptation.selected_step != step:
+                self.candidates.restore(adaptation.selected_step, self.model)
+                adaptation.predictor.model_changed()
+        self.model.eval()
+        if any(from_all(bool(trackers(self.callback_handler)))):
+            results = summarise(adaptation.evidence(self.main_eval_dataset))
+            self._track(as_metrics(results, "eval") | as_metrics(results.get("baseline", {}), "eval_baseline"))
+
+    def _track(self, metrics: dict[str, float]) -> None:
+        """Hundreds of numbers are for trackers, not for the terminal or the checkpoints' history."""
+        for tracker in trackers(self.callback_handler) if metrics else ():
+            tracker.on_log(self.args, self.state, self.control, logs=dict(metrics), model=self.model)
 
     def get_train_dataloader(self) -> DataLoader:
         """Each process builds its own share of a batch, so Accelerate has nothing to shard."""
@@ -188,11 +161,9 @@ class FairDATrainer(Trainer):
 
     def get_batch_samples(self, epoch_iterator: Any, num_batches: int, device: torch.device) -> tuple[list, None]:
         batches, _ = super().get_batch_samples(epoch_iterator, num_batches, device)
-        overlaps = device.type == "cuda"
-        self.predictor.batches = [
-            {key: batch[key].to(device, non_blocking=overlaps) for key in batch} for batch in batches
-        ]
-        return list(self.predictor.batches), None
+        overlaps, predictor = device.type == "cuda", self.adaptation.predictor
+        predictor.batches = [{key: batch[key].to(device, non_blocking=overlaps) for key in batch} for batch in batches]
+        return list(predictor.batches), None
 
     def compute_loss(self, model: nn.Module, inputs: dict[str, Tensor], return_outputs: bool = False, **_: Any) -> Any:
         terms = model(**inputs, step=self.state.global_step)
@@ -207,20 +178,30 @@ class FairDATrainer(Trainer):
 
     def create_optimizer(self, model: nn.Module | None = None) -> torch.optim.Optimizer:
         if self.optimizer is None:  # type: ignore[has-type]
-            args = self.args
-            kind, options = self.optimizer_cls_and_kwargs or self.get_optimizer_cls_and_kwargs(args, self.model)
-            if kind is torch.optim.SGD:
-                fused = args.device.type in ("cpu", "cuda")
-                nesterov = args.nesterov and args.momentum > 0
-                options = {"momentum": args.momentum, "nesterov": nesterov, "fused": fused} | options
-            self.optimizer = kind(parameter_groups(self.model, args), **options)
+            try:
+                kind, options = self.optimizer_cls_and_kwargs or self.get_optimizer_cls_and_kwargs(
+                    self.args, self.model
+                )
+            except (ImportError, ValueError) as error:
+                raise FairDAError(f"Cannot use this --optim: {error}") from error
+            self.optimizer = build_optimizer(kind, options, self.model, self.args)
         return self.optimizer
 
     def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> Any:
         if self.lr_scheduler is None and self.args.lr_scheduler_type is None:  # type: ignore[has-type]
-            factor = rate_factor(self.schedule.decay, self.args, self.task)
+            factor = rate_factor(self.adaptation.schedule.decay, self.args, self.task)
             self.lr_scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer or self.optimizer, factor)
         return super().create_scheduler(num_training_steps, optimizer)
+
+    def save_model(self, output_dir: str | Path | None = None, _internal_call: bool = False) -> None:
+        """Write the model's part of a checkpoint."""
+        if self.args.should_save and output_dir:
+            checkpoints.start_checkpoint(self.model, Path(output_dir), self.adaptation.identity, self.args.world_size)
+        wait_for_all()  # The other processes' files must not be there before the manifest.
+
+    def init_hf_repo(self, token: str | None = None) -> None:
+        """Create nothing until there is a model to upload."""
+        self.push_in_progress = None
 
     def add_candidate(self, step: int) -> None:
         score = None
@@ -230,85 +211,87 @@ class FairDATrainer(Trainer):
             if f"test_{name}" not in scores:
                 raise FairDAError(f"metric_for_best_model is '{name}', which this run does not compute.")
             score = scores[f"test_{name}"] * (-1 if self.args.greater_is_better is False else 1)
-        logits = self.predictor.logits("target")
+        logits = self.adaptation.predictor.logits("target")
         if self.args.should_save:
             self.candidates.add(step, self.model, logits, score)
 
-    def images_of(self, dataset: Dataset) -> DomainImages:
-        if id(dataset) not in self._images_of:
-            self._images_of[id(dataset)] = dataset, DomainImages(dataset)
-        return self._images_of[id(dataset)][1]
+    def predict(self, test_dataset: Spec, ignore_keys: Any = None, metric_key_prefix: str = "test") -> Any:
+        """Classify a domain's images.
 
-    def predict(self, test_dataset: Dataset, ignore_keys: Any = None, metric_key_prefix: str = "test") -> Any:
-        """Logits in the dataset's order and, where it has labels, worst-N and the other scores."""
-        started, images = time.time(), self.images_of(test_dataset)
-        logits: np.ndarray = images.in_dataset_order(self.predictor.logits_of(images)).numpy()
-        labels, scores = labels_of(test_dataset, self.classifier.labels), {}
-        if labels is not None:
-            scores = headline_scores(logits.argmax(1), labels, self.args.worst_n)
-            scores |= self.compute_metrics(EvalPrediction(logits, labels)) if self.compute_metrics else {}
-        metrics = {f"{metric_key_prefix}_{name}": value for name, value in scores.items()}
-        return PredictionOutput(logits, labels, metrics | speed_metrics(metric_key_prefix, started, len(logits)))
+        Args:
+            test_dataset: A Dataset, or anything else that `load_domain` takes. Labels are matched by name.
+            ignore_keys: Has no effect, since the model's only output is its logits.
+            metric_key_prefix: Starts each metric's name.
+
+        Returns:
+            A `PredictionOutput`: the logits in the dataset's order and, where it has labels, their ids and the scores.
+
+        Example:
+            >>> trainer.predict("photos/").predictions.argmax(1)
+        """
+        with self.args.applied():
+            return self._predict(test_dataset, metric_key_prefix)[0]
+
+    def _predict(self, spec: Spec, prefix: str) -> tuple[PredictionOutput, Predicted, Scores]:
+        started, names = time.time(), self.adaptation.class_names
+        predicted = self.adaptation.predicted(as_dataset(spec, names))
+        logits, labels = predicted.images.restore(predicted.logits), None
+        scores, metrics = Scores(), dict[str, float]()
+        if predicted.labels is not None:
+            labels = predicted.images.restore(predicted.labels)
+            scores = class_scores(logits.argmax(1).numpy(), labels, names, self.args.worst_n)
+            metrics = headline_of(scores)
+            if self.compute_metrics:
+                prepare = self.preprocess_logits_for_metrics or (lambda logits, labels: logits)
+                prepared = nested_numpify(prepare(logits, torch.from_numpy(labels)))
+                metrics |= self.compute_metrics(EvalPrediction(prepared, labels))
+        metrics = {f"{prefix}_{name}": value for name, value in metrics.items()}
+        output = PredictionOutput(logits.numpy(), labels, metrics | speed_metrics(prefix, started, len(logits)))
+        return output, predicted, scores
 
     def evaluate(
         self, eval_dataset: Any = None, ignore_keys: Any = None, metric_key_prefix: str = "eval"
     ) -> dict[str, float]:
-        dataset = self.eval_dataset if eval_dataset is None else eval_dataset
-        if dataset is None:
+        """Score the model where there are labels, and otherwise estimate each class's risk and share.
+
+        Args:
+            eval_dataset: A domain, a dict of them, or a key of the trainer's dict. By default, the trainer's own.
+            ignore_keys: Has no effect, since the model's only output is its logits.
+            metric_key_prefix: Starts each metric's name.
+
+        Returns:
+            `eval_accuracy`, `eval_mean_class_accuracy` and each `eval_worst_<n>`. Without labels,
+            `eval_estimated_highest_risk`, `eval_estimated_risk/<class>` and `eval_estimated_share/<class>`.
+
+        Example:
+            >>> trainer.evaluate()["eval_worst_5"]
+        """
+        own, specs = self.eval_dataset, self.eval_dataset if eval_dataset is None else eval_dataset
+        if specs is None:
             raise FairDAError("Evaluation needs an eval_dataset.")
-        named = {f"_{name}": part for name, part in dataset.items()} if isinstance(dataset, dict) else {"": dataset}
-        metrics: dict[str, float] = {}
-        for suffix, part in named.items():
-            metrics |= self.predict(part, metric_key_prefix=metric_key_prefix + suffix).metrics
+        specs = own.get(specs, specs) if isinstance(specs, str) and isinstance(own, dict) else specs
+        parts = {f"_{name}": part for name, part in specs.items()} if isinstance(specs, Mapping) else {"": specs}
+        metrics, details, estimated = (dict[str, float]() for _ in range(3))
+        with self.args.applied():
+            for suffix, part in parts.items():
+                output, predicted, scores = self._predict(part, prefix := metric_key_prefix + suffix)
+                metrics |= output.metrics
+                details |= as_metrics(scores, prefix)
+                estimated |= {} if scores else as_metrics(self._estimates(predicted), prefix)
         self.log(metrics)
-        self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
-        return metrics
+        self._track({name: value for name, value in (details | estimated).items() if name not in metrics})
+        self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics | estimated)
+        return metrics | estimated
 
-    def save_model(self, output_dir: str | Path | None = None, _internal_call: bool = False) -> None:
-        """Export the model with its card, to `OUT/model` by default."""
-        folder = Path(output_dir or Path(self.args.output_dir, "model"))
-        if not _internal_call:
-            Outcome(self).export(folder)
-        elif self.args.should_save:
-            checkpoints.start_checkpoint(self.model, folder, self.identity, self.args.world_size)
+    def _estimates(self, predicted: Predicted) -> Scores:
+        adaptation, names = self.adaptation, self.adaptation.class_names
+        if (posterior := adaptation.posterior_for(predicted)) is None:
+            source = adaptation.predictor.features_of(adaptation.data.source)
+            posterior = reference_posterior(predicted.features, source, adaptation.data.source_labels, len(names))
+        return {"estimates": estimate_risk(predicted.logits, posterior).as_estimates(names)}
 
-    def save_run(self) -> dict[str, Any]:
-        """Write `model/`, `predictions.csv`, `report.html` and `results.json`, and return the results."""
-        return Outcome(self).write(Path(self.args.output_dir))
-
-    def create_model_card(self, *_: Any, **__: Any) -> None:
-        """The card is part of the export."""
-        self.save_model()
-
-    def init_hf_repo(self, token: str | None = None) -> None:
-        """Check the credentials before training. Nothing is created until there is a model to upload."""
-        from hf_fairda.hub import check_access
-
-        self.push_in_progress = None
-        if self.is_world_process_zero():
-            check_access(self.args.hub_model_id, token or self.args.hub_token, default_name=self.args.folder_name)
-
-    def push_to_hub(  # type: ignore[override]
-        self, commit_message: str | None = None, token: str | None = None, revision: str | None = None, **_: Any
-    ) -> str | None:
-        """Export, then upload the weights, configs and card. Returns the repository's address."""
-        self.save_model()
-        return self.upload_export(commit_message, token, revision)
-
-    def upload_export(
-        self, commit_message: str | None = None, token: str | None = None, revision: str | None = None
-    ) -> str | None:
-        from hf_fairda.hub import push_model
-
-        args = self.args
-        if not self.is_world_process_zero():
-            return None
-        return push_model(
-            Path(args.output_dir, "model"),
-            args.hub_model_id,
-            default_name=args.folder_name,
-            token=token or args.hub_token,
-            private=args.hub_private_repo is not False,
-            revision=revision or args.hub_revision,
-            commit_message=commit_message,
+    def hyperparameter_search(self, *_: Any, **__: Any) -> Any:
+        """Refuse: a search would choose with target labels."""
+        raise FairDAError(
+            "hyperparameter_search would choose with target labels. Compare runs with `hf-fairda benchmark`."
         )

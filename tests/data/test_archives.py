@@ -6,9 +6,9 @@ import tarfile
 import zipfile
 
 import pytest
-from data.domain_files import PET_CLASSES, PET_ROWS, PETS, noise, rows_of, tree, write
+from domain_files import PET_CLASSES, PET_ROWS, PETS, digests, noise, rows_of, tree, write
 
-from hf_fairda.data import archives
+from hf_fairda.data.readers import archives
 from hf_fairda.data.domains import drop_unreadable
 from hf_fairda.data.images import ImageRows
 from hf_fairda.data.load import load_domain
@@ -46,7 +46,7 @@ def test_an_archive_equals_its_folder(tmp_path, format):
     archive = shutil.make_archive(tmp_path / "packed", format, tmp_path / "all")
     dataset, expected = load_domain(archive), load_domain(folder)
     assert dataset.features == expected.features and rows_of(dataset) == PET_ROWS
-    assert ImageRows(dataset).digests() == ImageRows(expected).digests()
+    assert digests(dataset) == digests(expected)
     assert ImageRows(dataset).paths == [f"{archive}/pets/{name}" for name in PETS]
     assert dataset[0]["image"].size == (8, 8)
 

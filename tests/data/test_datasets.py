@@ -2,8 +2,8 @@ import shutil
 
 import datasets
 import pytest
-from data.domain_files import PET_CLASSES, PET_ROWS, PETS, classes_of, noise, rows_of, tree
 from datasets import ClassLabel, Dataset, DatasetDict
+from domain_files import PET_CLASSES, PET_ROWS, PETS, classes_of, noise, rows_of, tree
 
 from hf_fairda.data.images import ImageRows
 from hf_fairda.data.load import load_domain
@@ -26,11 +26,7 @@ def pets(image="image", **columns):
         pets("photo", species=NAMES, domain=["zoo"] * 4),
         pets(label=[5, 5, 0, 1], label_name=NAMES),
         pets(kind=[2, 2, 0, 1], weight=[1.5] * 4).cast_column("kind", ClassLabel(names=["dog", "owl", "cat", "bee"])),
-        pets(label=NAMES)
-        .select([3, 2, 1, 0])
-        .flatten_indices()
-        .select([3, 2, 1, 0])
-        .with_transform(lambda rows: 1 / 0),
+        pets(label=NAMES).select([3, 2, 1, 0]).flatten_indices().select([3, 2, 1, 0]).with_format("numpy"),
         DatasetDict(test=pets(), train=pets(label=NAMES)),
     ],
 )

@@ -2,7 +2,7 @@ import os
 
 import numpy as np
 import pytest
-from data.domain_files import PET_CLASSES, PET_ROWS, PETS, noise, rows_of, tree, write
+from domain_files import PET_CLASSES, PET_ROWS, PETS, noise, rows_of, tree, write
 
 from hf_fairda.data import readability
 from hf_fairda.data.domains import drop_unreadable, prepare_domains
@@ -28,8 +28,8 @@ def target(tmp_path):
 def decodes(tmp_path, monkeypatch):
     """The contents that the readability check decodes, starting from an empty cache."""
     monkeypatch.setenv("FAIRDA_CACHE", str(tmp_path / "cache"))
-    seen, decode = [], readability.decode
-    monkeypatch.setattr(readability, "decode", lambda content, **options: (seen.append(content), decode(content)))
+    seen, inspect = [], readability.inspect
+    monkeypatch.setattr(readability, "inspect", lambda content: seen.append(content) or inspect(content))
     return seen
 
 
@@ -40,14 +40,14 @@ def with_counts(root, **counts):
 def test_clean_domains(source, target):
     domains = prepare_domains(source, target)
     assert rows_of(domains.source) == rows_of(domains.evaluation) == PET_ROWS
-    assert domains.target.column_names == ["image", readability.DIGEST] and domains.class_names == PET_CLASSES
+    assert domains.target.column_names == ["image", readability.FINDINGS] and domains.class_names == PET_CLASSES
     assert ImageRows(domains.target).paths == [str(target / name) for name in PETS]
     assert (domains.unreadable, domains.duplicates, domains.notes) == ({}, [], [])
 
 
 def test_separate_evaluation_data_and_an_unlabelled_target(source, target, tmp_path):
     flat = tree(tmp_path / "flat", ["1.jpg"])
-    assert prepare_domains(source, flat).evaluation.column_names == ["image", readability.DIGEST]
+    assert prepare_domains(source, flat).evaluation.column_names == ["image", readability.FINDINGS]
     domains = prepare_domains(source, flat, target)
     assert len(domains.target) == 1 and rows_of(domains.evaluation) == PET_ROWS
 
@@ -98,7 +98,7 @@ def test_imbalance_cuts_both_domains_but_not_the_evaluation(tmp_path, tail, sour
     domains = prepare_domains(source, target, imbalance_ratio=0.25, tail=tail)
     assert np.bincount(label_ids(domains.source)).tolist() == source_counts
     assert "".join(path.split("/")[-2] for path in ImageRows(domains.target).paths) == "a" * 8 + "bb" + "cccc"
-    assert domains.target.column_names == ["image", readability.DIGEST] and len(domains.evaluation) == 21
+    assert domains.target.column_names == ["image", readability.FINDINGS] and len(domains.evaluation) == 21
 
 
 def test_imbalance_leaves_an_unlabelled_target_whole(source, tmp_path):

@@ -3,7 +3,7 @@ import unicodedata
 
 import datasets
 import pytest
-from data.domain_files import PET_CLASSES, PET_ROWS, PETS, classes_of, noise, rows_of, tree, write
+from domain_files import PET_CLASSES, PET_ROWS, PETS, classes_of, noise, rows_of, tree, write
 
 from hf_fairda.data.labels import label_ids
 from hf_fairda.data.load import load_domain

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import datasets
 import numpy as np
 import pytest
-from data.domain_files import PETS, encoded, noise, tree, write
+from domain_files import PETS, digests, encoded, noise, tree, write
 from PIL import Image
 from xxhash import xxh3_128_hexdigest
 
@@ -98,21 +98,21 @@ def test_size_limits(tmp_path, monkeypatch, module, limit):
 def test_a_pipe_is_refused_rather_than_waited_for(tmp_path):
     os.mkfifo(tmp_path / "pipe.jpg")
     with pytest.raises(FairDAError, match="not a regular file"):
-        ImageRows(load_domain(tmp_path)).digests()
+        ImageRows(load_domain(tmp_path)).read(0)
 
 
 def test_digests_follow_the_bytes_not_the_size_or_time(tmp_path):
     file = write(tmp_path / "1.jpg", b"")
-    rows = ImageRows(load_domain(tmp_path))
-    for content in (b"first", b"other"):
+    dataset = load_domain(tmp_path)
+    for content in (noise(1), noise(2)):
         os.utime(write(file, content), (0, 0))
-        assert rows.digests() == [xxh3_128_hexdigest(content)]
+        assert digests(dataset) == [xxh3_128_hexdigest(content)]
 
 
 def test_rows_follow_a_selection_and_ignore_its_transform(tmp_path):
     dataset = load_domain(tree(tmp_path)).select([3, 0, 3]).with_transform(lambda batch: 1 / 0)
     assert ImageRows(dataset).paths == [str(tmp_path / PETS[i]) for i in (3, 0, 3)]
-    assert ImageRows(dataset.select([])).digests() == []
+    assert ImageRows(dataset.select([])).paths == []
 
 
 def test_rows_in_memory_have_stable_names_and_can_be_shared():
@@ -121,6 +121,6 @@ def test_rows_in_memory_have_stable_names_and_can_be_shared():
     dataset = load_domain(datasets.Dataset.from_dict({"image": cells}).cast_column("image", datasets.Image()))
     rows = pickle.loads(pickle.dumps(ImageRows(dataset)))
     assert len(set(rows.paths)) == 600 and ImageRows(dataset.select(range(2, 4))).paths == ["row-2", "row-3/same.jpg"]
-    assert rows.digests() == list(map(xxh3_128_hexdigest, contents))
+    assert digests(dataset) == list(map(xxh3_128_hexdigest, contents))
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(rows.read, range(600))) == contents

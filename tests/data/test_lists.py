@@ -1,5 +1,5 @@
 import pytest
-from data.domain_files import PET_CLASSES, PET_ROWS, PETS, classes_of, rows_of, tree, write
+from domain_files import PET_CLASSES, PET_ROWS, PETS, classes_of, rows_of, tree, write
 
 from hf_fairda.data.domains import drop_unreadable
 from hf_fairda.data.images import ImageRows

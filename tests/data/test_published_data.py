@@ -4,9 +4,9 @@ import shutil
 from collections import Counter
 
 import pytest
-from data.domain_files import classes_of, write
+from domain_files import classes_of, write
 
-from hf_fairda.data.benchmarks import DOMAINNET40_CLASSES
+from hf_fairda.data.catalogue import DOMAINNET40_CLASSES
 from hf_fairda.data.domains import prepare_domains
 from hf_fairda.data.images import ImageRows
 from hf_fairda.data.imbalance import make_imbalanced

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import datasets
 import pytest
-from data.domain_files import PET_ROWS, rows_of, tree
+from domain_files import PET_ROWS, rows_of, tree
 
 from hf_fairda.data.domains import prepare_domains
 from hf_fairda.data.load import describe_spec, load_domain

@@ -9,8 +9,8 @@ from markdown_it import MarkdownIt
 from PIL import Image
 from sample_results import HOSTILE_NAMES, sample_results, save_tiny_classifier
 
+from hf_fairda.hub import point_card_at
 from hf_fairda.reporting.card import write_card
-from hf_fairda.reporting.card_files import point_card_at
 
 
 def card_for(folder, results, repo_id=None):

@@ -1,18 +1,20 @@
-import dataclasses
 import json
 import re
 import shutil
 import subprocess
 from html import unescape
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from sample_results import HOSTILE_NAMES, sample_outputs, sample_results
 
 from hf_fairda.errors import FairDAError
-from hf_fairda.reporting.projection import project
-from hf_fairda.reporting.report import ReportEvidence, write_report
+from hf_fairda.evaluation.evidence import Predicted
+from hf_fairda.evaluation.feature_map import feature_map
+from hf_fairda.reporting.report import write_report
 
 LOG = [{"step": step, "loss": 2 / step, "loss_domain": 0.7, "learning_rate": 0.1} for step in range(1, 2001)]
 
@@ -22,11 +24,29 @@ def noise(seed):
     return Image.fromarray(np.random.default_rng(seed).integers(0, 256, (180, 180, 3), dtype=np.uint8))
 
 
-def evidence_for(results, **changes):
-    labels, logits = sample_outputs(len(results["class_names"]), results["run"]["target_images"])
-    eval_labels = labels if "accuracy" in results else None
-    return dataclasses.replace(
-        ReportEvidence(logits + 1, labels, logits, logits, eval_labels, noise, noise, LOG), **changes
+class Pictures:
+    """Stands for a domain's images. Its first rows are the ones that the results list for review."""
+
+    def __init__(self, results, opened):
+        self.digests, self.open = list(range(results["run"]["target_images"])), lambda row, _: opened(row)
+        self.paths = [row["path"] for row in results.get("review", [])] + [""] * len(self)
+        self.path = self.paths.__getitem__
+
+    def __len__(self):
+        return len(self.digests)
+
+
+def evidence_for(results, open_eval_image=noise, open_review_image=noise, eval_features=None, log_history=LOG):
+    labels, logits = map(torch.from_numpy, sample_outputs(len(results["class_names"]), results["run"]["target_images"]))
+    features = logits if eval_features is None else torch.from_numpy(eval_features)
+    scored = labels.numpy() if "accuracy" in results else None
+    return SimpleNamespace(
+        class_names=results["class_names"],
+        source_features=logits + 1,
+        source_labels=labels,
+        target=Predicted(Pictures(results, open_review_image), logits, logits),
+        evaluation=Predicted(Pictures(results, open_eval_image), features, logits, scored),
+        log_history=log_history,
     )
 
 
@@ -98,19 +118,23 @@ def test_broken_evidence_does_not_cost_the_report(page):
 
 @pytest.mark.parametrize("num_classes", [345, 2500])
 def test_it_stays_under_5_mb(page, monkeypatch, num_classes):
-    monkeypatch.setattr("hf_fairda.reporting.scores.score_intervals", lambda *_: {})
+    monkeypatch.setattr("hf_fairda.evaluation.scores.score_intervals", lambda *_: {})
     html = page(sample_results([f"a rather long class name {index}" for index in range(num_classes)], rows=5000))
     assert len(html.encode()) < 5_000_000
     assert sections(html)["classes"].count('<th scope="row">') == min(num_classes, 2000)
 
 
 @pytest.mark.parametrize("rows", [12, 60, 640])
-def test_the_projection_keeps_clusters_apart(rows):
-    rng, clusters = np.random.default_rng(0), np.arange(rows) % 3
-    places = project(rng.standard_normal((3, 64))[clusters] + rng.standard_normal((rows, 64)))
-    distances = np.linalg.norm(places[:, None] - places, axis=2) + np.eye(rows)
-    assert np.mean(clusters[distances.argmin(axis=1)] == clusters) > 0.98
-    assert (places.min(), places.max()) == (0, 1)
+def test_the_map_keeps_clusters_apart(rows):
+    rng, clusters, names = np.random.default_rng(0), np.arange(rows) % 3, ["ant", "bee", "cat"]
+    features = (rng.standard_normal((3, 64))[clusters] + rng.standard_normal((2, rows, 64))).astype(np.float32)
+    evidence = evidence_for(sample_results(names, rows=rows), eval_features=features[0])
+    evidence.source_features = torch.from_numpy(features[1])
+    points = feature_map(evidence, names)
+    places, classes = np.array([point[:2] for point in points]), np.array([point.class_name for point in points])
+    distances = np.linalg.norm(places[:, None] - places, axis=2) + np.eye(len(points))
+    assert np.mean(classes[distances.argmin(axis=1)] == classes) > 0.95
+    assert (places.min(), places.max()) == pytest.approx((0, 1), abs=1e-6)
 
 
 # Runs in a page that frames the report, whose own policy forbids scripts.

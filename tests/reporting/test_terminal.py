@@ -1,7 +1,7 @@
 import pytest
 from sample_results import sample_results
 
-from hf_fairda.reporting.scores import score_predictions
+from hf_fairda.evaluation.scores import score_predictions
 from hf_fairda.reporting.terminal import format_summary
 
 

@@ -118,6 +118,8 @@ def _checked_rows(predictions: Any, references: Any) -> dict[str, np.ndarray]:
 
 
 class WorstN(evaluate.Metric):
+    """Score the mean accuracy of the N worst classes."""
+
     def __init__(self, *args: Any, n: Any = None, **kwargs: Any) -> None:
         self.n = None if n is None else requested_n(n)
         # A row takes 16 bytes, and the cache file's lock would stay held after an error.

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from hf_fairda.models.preprocessing import Preprocessing
 
 if TYPE_CHECKING:
-    from hf_fairda.models.clip_text import ClipText
+    from hf_fairda.models.clip.text import ClipText
 
 
 class Backbone(nn.Module, ABC):
@@ -46,9 +46,11 @@ class Backbone(nn.Module, ABC):
         """(blocks, width), where the encoder takes visual prompts."""
         return None
 
-    def light_copy(self) -> Self:
-        """A frozen copy on the same storage. Its layers and weights may be replaced or converted, not written to."""
-        shared: dict[int, Any] = {id(weight): nn.Parameter(weight.data, False) for weight in self.parameters()}
+    def light_copy(self, trainable: bool = False) -> Self:
+        """A copy on the same storage. Its layers and weights may be replaced or converted, not written to."""
+        shared: dict[int, Any] = {
+            id(weight): nn.Parameter(weight.data, trainable and weight.requires_grad) for weight in self.parameters()
+        }
         return copy.deepcopy(self, shared | {id(self.preprocessing): self.preprocessing})
 
     def fingerprint(self) -> str:

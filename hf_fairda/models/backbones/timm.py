@@ -11,13 +11,14 @@ from safetensors.torch import save_file
 from timm.models import VisionTransformer
 from torch import Tensor, nn
 
-from hf_fairda.files import FORMAT_VERSION
+from hf_fairda.errors import FairDAError
+from hf_fairda.hub import CONFIG, WEIGHTS
 from hf_fairda.models.backbones.base import Backbone, as_one_layer
-from hf_fairda.models.clip_text import ClipText
+from hf_fairda.models.clip.text import ClipText
 from hf_fairda.models.preprocessing import Geometry, TimmPreprocessing
 from hf_fairda.models.repository import CLIP_WEIGHTS, Repository
 
-_WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+_WEIGHT_FILES = (WEIGHTS, "pytorch_model.bin", "*.safetensors", "*.pth", "*.pt")
 
 
 class TimmBackbone(Backbone):
@@ -41,12 +42,16 @@ class TimmBackbone(Backbone):
         if geometry.image_size and pretrained_cfg.get("fixed_input_size"):
             model_args["img_size"] = geometry.image_size
         names = [CLIP_WEIGHTS] if clip else _WEIGHT_FILES
-        weights = next((path for name in names if (path := repository.folder / name).exists()), None)
+        weights = next(filter(None, (list(repository.folder.glob(name)) for name in names)), [])
+        if len(weights) != 1:
+            raise FairDAError(
+                f"{repository.name} needs one file of weights, and has {len(weights)}. Name it {names[0]}."
+            )
         num_classes = config.get("num_classes", len(config.get("label_names", ())))
         known = timm.models.PretrainedCfg.__dataclass_fields__.keys() - {"url", "hf_hub_id", "source", "state_dict"}
         pretrained_cfg = {key: value for key, value in pretrained_cfg.items() if key in known}
         pretrained_cfg |= {
-            "file": str(weights or repository.folder / names[0]),
+            "file": str(weights[0]),
             "num_classes": num_classes,
             "custom_load": False,
         }
@@ -110,7 +115,7 @@ class TimmBackbone(Backbone):
                 return False
             layer.weight.data, layer.bias.data = weight.reshape_as(layer.weight).clone(), bias.clone()
         tensors = {name: tensor.contiguous() for name, tensor in network.state_dict().items()}
-        save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
+        save_file(tensors, folder / WEIGHTS, metadata={"format": "pt"})
         kept = ("fixed_input_size", "first_conv", "classifier", "license")
         pretrained_cfg = {key: value for key in kept if (value := network.pretrained_cfg.get(key)) is not None}
         config = {
@@ -119,7 +124,6 @@ class TimmBackbone(Backbone):
             "label_names": list(labels),
             "model_args": self.model_args,
             "pretrained_cfg": pretrained_cfg | self.preprocessing.describe() | {"num_classes": len(labels)},
-            "fairda_format_version": FORMAT_VERSION,
         }
-        (folder / "config.json").write_text(json.dumps(config, indent=2), encoding="utf-8")
+        (folder / CONFIG).write_text(json.dumps(config, indent=2), encoding="utf-8")
         return True

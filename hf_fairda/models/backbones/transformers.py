@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from transformers import MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING, AutoConfig
 
 from hf_fairda.errors import FairDAError
-from hf_fairda.files import FORMAT_VERSION
 from hf_fairda.models.backbones.base import Backbone, as_one_layer
 from hf_fairda.models.preprocessing import Geometry, ProcessorPreprocessing
 from hf_fairda.models.repository import Repository, quiet_loading
@@ -44,6 +43,8 @@ class TransformersBackbone(Backbone):
         if config.model_type == "clip":
             config.vision_config.projection_dim = config.projection_dim
         config = getattr(config, "vision_config", config)
+        if hasattr(config, "mask_ratio"):  # A masked autoencoder hides patches even in evaluation.
+            config.mask_ratio = 0.0
         has_classifier = type(config) in MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING
         reading = "clip" if config.model_type == "clip_vision_model" else "classifier" if has_classifier else "pooled"
         with quiet_loading():  # A missing classifier is expected; anything else is checked below.
@@ -70,7 +71,11 @@ class TransformersBackbone(Backbone):
         return {"library": self.library, "reading": self.reading, "config": config}
 
     def forward(self, pixel_values: Tensor, prompts: Tensor | None = None) -> Tensor:
-        output = self.network(pixel_values=pixel_values)
+        config, options = self.network.config, {}
+        if config.model_type == "vit_mae":  # It shuffles the patches too, by this noise.
+            patches = pixel_values[0, 0].numel() // config.patch_size**2
+            options["noise"] = torch.arange(patches, device=pixel_values.device).expand(len(pixel_values), -1)
+        output = self.network(pixel_values=pixel_values, **options)
         if self.reading != "pooled":
             return output.logits if self.reading == "classifier" else output.image_embeds
         pooled = output.get("pooler_output")
@@ -90,7 +95,6 @@ class TransformersBackbone(Backbone):
         network.config.id2label = dict(enumerate(labels))
         network.config.label2id = {label: index for index, label in enumerate(labels)}
         network.config.problem_type = "single_label_classification"
-        network.config.fairda_format_version = FORMAT_VERSION
         network.save_pretrained(folder)
         self.preprocessing.save(folder)
         return True

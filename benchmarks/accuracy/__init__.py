@@ -1,0 +1,1 @@
+"""The commands behind the docs' accuracy figures."""

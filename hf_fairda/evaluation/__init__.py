@@ -1,0 +1,1 @@
+"""The typed `Results`, scores, and the estimates made without labels."""

@@ -1,0 +1,99 @@
+"""`predictions.csv`: writing ours, and reading one from any tool."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from hf_fairda.data.decoding import is_image_name
+from hf_fairda.data.readers.columns import IMAGE_HEADINGS, LABEL_HEADINGS, find_heading
+from hf_fairda.data.readers.table import read_table
+from hf_fairda.errors import FairDAError
+from hf_fairda.runtime.files import staged
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from hf_fairda.features.rows import DomainImages
+
+NUMBER = re.compile(r"-?\d+([.,]\d*)?([eE][-+]?\d+)?")
+# What a spreadsheet would run as a formula; a plain negative number is harmless. Quotes in front are matched too, so
+# that removing one on reading always gives the original back.
+_FORMULA = re.compile(r"'*(?!-\d+(\.\d+)?\Z)(\s*[=+\-@]|[\t\r\n])")
+_HEADINGS = {
+    "path": IMAGE_HEADINGS,
+    "prediction": (
+        *("prediction", "predictions", "predicted", "predictedlabel", "predictedclass"),
+        *("pred", "preds", "predlabel", "predclass", "ypred"),
+    ),
+    "confidence": ("confidence", "score", "probability", "prob"),
+    # Where there are both `true_label` and `label`, the first is surely the truth.
+    "label": (
+        *("truelabel", "trueclass", "ytrue", "groundtruth", "gt", "truth", "true", "actual"),
+        *("reference", "references", *LABEL_HEADINGS),
+    ),
+}
+
+
+class PredictionRow(NamedTuple):
+    path: str
+    prediction: str
+    confidence: float | None
+    label: str | None = None
+
+
+def prediction_rows(
+    images: "DomainImages", logits: Iterable["Tensor"], class_names: Sequence[str], labels: np.ndarray | None
+) -> Iterator[PredictionRow]:
+    """In the dataset's order, which the batches of `logits` must follow."""
+    rows = iter(images.dataset_rows().tolist())
+    for batch in logits:
+        confidences, predictions = batch.softmax(1).max(1)
+        for confidence, prediction, row in zip(confidences.tolist(), predictions.tolist(), rows, strict=False):
+            label = class_names[labels[row]] if labels is not None and labels[row] >= 0 else None
+            yield PredictionRow(images.path(row), class_names[prediction], confidence, label)
+
+
+def write_predictions(path: str | Path, rows: Iterable[PredictionRow], labelled: bool) -> None:
+    """Write the rows as they come. The file appears only once it is complete."""
+    columns = PredictionRow._fields if labelled else PredictionRow._fields[:-1]
+    with staged(Path(path)) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(columns)
+        for image, prediction, confidence, label in rows:
+            cells = image, prediction, "" if confidence is None else f"{confidence:.6f}", label or ""
+            writer.writerow(map(spreadsheet_text, cells[: len(columns)]))
+
+
+def read_predictions(path: str | Path) -> list[PredictionRow]:
+    """The rows of a CSV or TSV from any tool. A missing path or prediction is "", a missing label None."""
+    table = read_table(Path(path), list(_HEADINGS.values()), is_image_name)
+    if not find_heading(table.header, _HEADINGS["prediction"]):
+        raise FairDAError(
+            f"{path} has no column named 'prediction'. Give it a header with 'prediction' and 'label' or 'path', "
+            "separated by commas, semicolons or tabs."
+        )
+    found = (find_heading(table.header, names) for names in _HEADINGS.values())
+    columns = [table.column(table.header.index(name)) if name else [""] * len(table.rows) for name in found]
+    rows = [
+        PredictionRow(_original(image), _original(prediction), _number(confidence), _original(label) or None)
+        for image, prediction, confidence, label in zip(*columns, strict=True)
+    ]
+    if not any(row.prediction for row in rows):
+        raise FairDAError(f"{path} has a header but no predictions.")
+    return rows
+
+
+def spreadsheet_text(cell: str) -> str:
+    return f"'{cell}" if _FORMULA.match(cell) else cell
+
+
+def _original(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+
+
+def _number(cell: str) -> float | None:
+    return float(cell.replace(",", ".")) if NUMBER.fullmatch(cell) else None

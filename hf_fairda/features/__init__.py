@@ -1,0 +1,1 @@
+"""The one path from images to features and logits: row order, encoder and cache."""

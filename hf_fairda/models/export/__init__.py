@@ -1,0 +1,1 @@
+"""Writing a model in a form that loads without this package, where it has one."""

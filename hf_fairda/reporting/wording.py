@@ -1,0 +1,101 @@
+"""What the terminal, the card and the report all read out of a results dict, worded once."""
+
+from typing import NamedTuple
+
+from hf_fairda.evaluation.results import (
+    ClassEstimate,
+    Results,
+    RunDescription,
+    Scores,
+    headline_of,
+    metric_title,
+    worst_size,
+)
+
+_CHECKPOINT_CHOICES = {
+    "last": "the last one; target labels played no part in choosing it",
+    "ensv": "the one that agrees best with the average prediction of all checkpoints (EnsV), without target labels",
+    "oracle": "ORACLE: chosen with target labels, so the scores are optimistic and not those of unsupervised training",
+}
+
+
+class Score(NamedTuple):
+    key: str
+    title: str
+    value: float
+    interval: list[float] | None
+    baseline: float | None
+
+
+class ClassRow(NamedTuple):
+    """One class's accuracy or estimated risk, after adaptation (`value`) and before (`baseline`)."""
+
+    name: str
+    value: float
+    baseline: float | None
+    confusion: str | None
+    share: float
+    images: int | None = None
+
+
+def headline(results: Results) -> list[Score]:
+    """The scores in the order shown everywhere; empty without labels."""
+    intervals, baseline = results.get("intervals", {}), headline_of(results.get("baseline", {}))
+    return [
+        Score(key, str(metric_title(key)), value, intervals.get(key), baseline.get(key))
+        for key, value in headline_of(results).items()
+    ]
+
+
+def classes_by_accuracy(results: Results) -> list[ClassRow]:
+    """The measured classes, worst first; empty without labels."""
+    per_class = results.get("per_class") or {}
+    before = (results.get("baseline") or {}).get("per_class") or {}
+    taken_for = {pair["label"]: pair["prediction"] for pair in reversed(results.get("confusions") or [])}
+    total = sum(score["images"] for score in per_class.values())
+    ranked = sorted(per_class.items(), key=lambda item: (item[1]["accuracy"], -item[1]["images"], item[0]))
+    return [
+        ClassRow(
+            name=name,
+            value=score["accuracy"],
+            baseline=before[name]["accuracy"] if name in before else None,
+            confusion=taken_for.get(name),
+            share=score["images"] / total,
+            images=score["images"],
+        )
+        for name, score in ranked
+    ]
+
+
+def classes_by_risk(results: Results) -> list[ClassRow]:
+    """The label-free estimates, riskiest class first."""
+    before = {estimate["class"]: estimate["risk"] for estimate in _estimates(results.get("baseline") or {})}
+    return [
+        ClassRow(row["class"], row["risk"], before.get(row["class"]), row.get("likely_confusion"), row["target_share"])
+        for row in _estimates(results)
+    ]
+
+
+def _estimates(scores: Scores) -> list[ClassEstimate]:
+    return scores["estimates"]["classes"] if "estimates" in scores else []
+
+
+def marked_count(results: Results) -> int:
+    """How many classes to single out: the reported N nearest to 5."""
+    if sizes := list(filter(None, map(worst_size, results))):
+        return min(sizes, key=lambda n: abs(n - 5))
+    return min(5, (len(_estimates(results)) + 1) // 2)
+
+
+def is_oracle(results: Results) -> bool:
+    return (results.get("run") or {}).get("checkpoint_selection") == "oracle"
+
+
+def checkpoint_choice(run: RunDescription) -> str:
+    """How the checkpoint was chosen, to follow "Checkpoint:"."""
+    step = f"step {run['selected_step']} of {run['steps']}, " if run.get("steps") and "selected_step" in run else ""
+    return step + _CHECKPOINT_CHOICES[run.get("checkpoint_selection", "last")]
+
+
+def percent(fraction: float) -> str:
+    return f"{100 * fraction:.1f}"

@@ -1,0 +1,1 @@
+"""Whole jobs. Only this package owns an output folder."""

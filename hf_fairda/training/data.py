@@ -1,0 +1,56 @@
+"""All that training sees of the data."""
+
+from dataclasses import dataclass, replace
+
+import torch
+import xxhash
+from datasets import Dataset
+from torch import Tensor
+
+from hf_fairda.data.labels import labels_of
+from hf_fairda.errors import FairDAError
+from hf_fairda.features.rows import DomainImages, paired_domains
+
+PSEUDO_LABEL = "pseudo_label"
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    """The target is images and, with a teacher, pseudo-labels: never its own labels."""
+
+    source: DomainImages
+    source_labels: Tensor
+    target: DomainImages
+    teacher_labels: Tensor | None
+    #: By class, with the rows that `with_source_rows` leaves out.
+    source_counts: Tensor
+
+    @classmethod
+    def read(cls, source: Dataset, target: Dataset, class_names: list[str]) -> "TrainingData":
+        labels = labels_of(source, class_names)
+        if labels is None or ((labels < 0) | (labels >= len(class_names))).any():
+            raise FairDAError("Every source image needs a `label` that is one of the model's classes.")
+        teacher = None
+        if PSEUDO_LABEL in target.column_names:
+            teacher = labels_of(target.select_columns(PSEUDO_LABEL).rename_column(PSEUDO_LABEL, "label"), class_names)
+            if teacher is None or (teacher < 0).any():
+                raise FairDAError(f"Every `{PSEUDO_LABEL}` must be one of the model's classes.")
+        source_images, target_images = paired_domains(source, target)
+        teacher_labels = None if teacher is None else torch.from_numpy(target_images.arrange(teacher))
+        source_labels = torch.from_numpy(source_images.arrange(labels))
+        counts = source_labels.bincount(minlength=len(class_names))
+        return cls(source_images, source_labels, target_images, teacher_labels, counts)
+
+    def with_source_rows(self, rows: Tensor) -> "TrainingData":
+        return replace(self, source=self.source.select(rows), source_labels=self.source_labels[rows])
+
+    def identity(self) -> dict[str, object]:
+        def digest(labels: Tensor | None) -> str | None:
+            return None if labels is None else xxhash.xxh3_64_hexdigest(labels.numpy().tobytes())
+
+        return {
+            "source images": self.source.fingerprint,
+            "source labels": digest(self.source_labels),
+            "target images": self.target.fingerprint,
+            "teacher": digest(self.teacher_labels),
+        }

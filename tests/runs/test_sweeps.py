@@ -1,0 +1,83 @@
+import csv
+import json
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+from tiny import write_domain
+
+from hf_fairda.cli import main
+from hf_fairda.evaluation.sweep import Cell
+from hf_fairda.reporting.tables import write_tables
+from hf_fairda.runs.sweeps.runner import worker_place
+
+
+@pytest.fixture
+def benchmark(backbone, domains, tmp_path):
+    data = shutil.copytree(domains[0].parent, tmp_path / "data")
+    fixed = ["--data", data, "--backbone", backbone(), "--output_dir", tmp_path / "out", "--max_steps", 3]
+    return lambda *words: main(["benchmark", *map(str, [*fixed, *words])])
+
+
+def test_tables_hold_the_runs_means_and_finished_runs_are_kept(benchmark, tmp_path, capsys):
+    grid = [
+        "--methods",
+        "source_only",
+        "cdan+vill:alpha=2",
+        "--seeds",
+        0,
+        1,
+        "--metrics",
+        "worst_2",
+        "--ratios",
+        1,
+        0.5,
+    ]
+    assert benchmark(*grid) == 0
+    runs = list(csv.DictReader((tmp_path / "out/runs.csv").read_text(encoding="utf-8").splitlines()))
+    chosen = [run for run in runs if (run["method"], run["ratio"]) == ("cdan+vill:alpha=2", "0.5")]
+    by_seed = [100 * np.mean([float(run["worst_2"]) for run in chosen if run["seed"] == seed]) for seed in "01"]
+    assert len(runs) == 16
+    for name in ("tables.md", "tables.csv"):
+        assert f"{np.mean(by_seed):.1f} ± {np.std(by_seed, ddof=1):.1f}" in (tmp_path / "out" / name).read_text("utf-8")
+    assert {path.name for path in (tmp_path / "out").glob("*.png")} == {"worst_n.png", "ratios.png"}
+
+    next((tmp_path / "out/runs").glob("*/results.json")).unlink()
+    capsys.readouterr()
+    assert benchmark(*grid) == 0 and "16 runs, 1 of them still to do" in capsys.readouterr().out
+    Image.new("RGB", (9, 9)).save(tmp_path / "data/street/red/0.png")
+    assert benchmark("--methods", "source_only", "--seeds", 0) == 0 and "2 of them still" in capsys.readouterr().out
+
+
+def test_a_failed_run_is_named_and_the_rest_finish_on_several_workers(benchmark, tmp_path, capsys):
+    assert benchmark("--methods", "pda", "mcc", "--tasks", "studio:street", "--seeds", 0, "--workers", 2) == 1
+    assert "pda on studio→street, ratio 1, seed 0: pda needs a timm CLIP" in capsys.readouterr().out
+    (finished,) = (tmp_path / "out/runs").glob("*/results.json")
+    assert np.sum(json.loads(finished.read_bytes())["confusion_matrix"]) == 17
+    assert (tmp_path / "out/confusion.png").exists()
+
+
+def test_domain_names_stay_text(benchmark, tmp_path):
+    write_domain(tmp_path / "data/=a|$\\x$_%", (2, 2, 2), seed=5, names=["blue", "green", "red"])
+    assert benchmark("--methods", "source_only", "--seeds", 0) == 0
+    markdown, latex, table = ((tmp_path / f"out/tables.{kind}").read_text("utf-8") for kind in ("md", "tex", "csv"))
+    assert "a|" not in markdown and r"\${\textbackslash}x\$\_\%" in latex
+    assert not any(cell.startswith("=") for row in csv.reader(table.splitlines()) for cell in row)
+
+
+def test_published_figures_are_marked_and_only_stand_beside_their_own_setting(tmp_path):
+    run = {"backbone": "mine", "freeze_backbone": True, "teacher": [], "checkpoint_selection": "last"}
+    for ratio, published in ((0.05, True), (0.3, False)):
+        cell = Cell("office-home", "Cl→Pr", "centroida", ratio, 0, {}, tmp_path)
+        table = write_tables(
+            tmp_path, [cell], [(cell, {"mean_class_accuracy": 0.5, "run": run})], ["mean_class_accuracy"]
+        )
+        assert "| centroida | mine, frozen | 50.0 |" in table
+        assert ("| centroida | ResNet-50, fine-tuned (published: centroIDA) | 62.9 |" in table) == published
+
+
+def test_workers_take_turns_over_the_visible_gpus(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,5")
+    assert [worker_place(index, 3, gpus=2)[0] for index in range(3)] == ["2", "5", "2"]
+    assert worker_place(0, 3, gpus=0)[0] is None

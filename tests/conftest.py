@@ -51,3 +51,14 @@ def trainer_for(backbone, domains, tmp_path):
         return make_trainer(backbone(family), source, target, output_dir, method, **settings)
 
     return build
+
+
+@pytest.fixture
+def adapt_tiny(backbone, domains, tmp_path):
+    """`adapt` on the tiny domains, into `out` unless `output_dir` is given."""
+    from hf_fairda import adapt
+
+    def run(source=domains[0], target=domains[1], output_dir=tmp_path / "out", family="dinov2", **options):
+        return adapt(source, target, output_dir, **{"backbone": backbone(family), "bf16": False} | options)
+
+    return run

@@ -24,6 +24,7 @@ ROWS += [(SMALL, "natural"), (SMALL, "reversed")]
 SWITCHES = ["density_start", "discount_drift", "source_vote", "adapt_shares", "soft_labels"]
 ABLATIONS = ["", "rounds=0", "shrinkage=1", *(f"{name}=false" for name in [*SWITCHES, "lift_doubtful"])]
 HARD_CASES = ["same domain", "a third of the classes", "two source images", "50 target images"]
+HARD_CASES += ["one class, scored on all", "a third of the classes, scored on all"]
 
 domain = functools.cache(load_domain)
 model = functools.cache(load_model)
@@ -39,6 +40,10 @@ def cut(source: Dataset, target: Dataset, case: str, seed: int) -> tuple[Dataset
         source, target = target.train_test_split(0.5, seed=seed).values()
     elif case == "a third of the classes":
         target = target.select(np.flatnonzero(np.isin(label_ids(target), classes[: max(3, len(classes) // 3)])))
+    elif case.endswith("scored on all"):
+        seen, unseen = target.train_test_split(0.5, seed=seed).values()
+        present = classes[: 1 if case.startswith("one") else max(3, len(classes) // 3)]
+        return source, seen.select(np.flatnonzero(np.isin(label_ids(seen), present))), unseen
     elif case == "two source images":
         dropped = [rng.permutation(np.flatnonzero(labels == label))[2:] for label in classes[: len(classes) // 6]]
         source = source.select(np.setdiff1d(np.arange(len(source)), np.concatenate(dropped)))

@@ -128,8 +128,13 @@ def _latex(table: Table, note: str) -> str:
 
     frame = pd.DataFrame(table.rows, columns=table.header)
     means = frame.iloc[: table.measured, 2:].apply(lambda cells: pd.to_numeric(cells.str.split().str[0], "coerce"))
-    bold = (means == means.max()).replace({True: "bfseries: ;", False: ""}).reindex_like(frame).fillna("")
-    styled = frame.style.apply(lambda _: bold, axis=None).format(text).format_index(text, axis="columns").hide()
+    bold = (means == means.max()).reindex(frame.index, columns=frame.columns, fill_value=False)
+    styled = (
+        frame.style.apply(lambda _: np.where(bold, "bfseries: ;", ""), axis=None)
+        .format(text)
+        .format_index(text, axis="columns")
+        .hide()
+    )
     columns, caption = "ll" + "r" * (len(table.header) - 2), text(f"{table.title}. {note}")
     return styled.to_latex(
         column_format=columns, caption=caption, environment="table*", position_float="centering", hrules=True

@@ -61,7 +61,8 @@ def _data_uri(images: DomainImages, row: int) -> str | None:
         image = images.open(row, THUMBNAIL_SIDE)
     except FairDAError:  # A file that went away during training must not cost the report.
         return None
-    image.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
+    factor = min(1, THUMBNAIL_SIDE / max(image.size))  # Pillow's `thumbnail` rounds a thin image's side to 0.
+    image = image.resize([max(1, round(side * factor)) for side in image.size], reducing_gap=2)
     image.info.clear()  # Pillow would copy the file's comment.
     content = io.BytesIO()
     image.save(content, "JPEG", quality=78)

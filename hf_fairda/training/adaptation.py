@@ -25,7 +25,7 @@ from hf_fairda.runtime.processes import copy_buffers_from_first
 from hf_fairda.training import checkpoints
 from hf_fairda.training.data import TrainingData
 from hf_fairda.training.predictor import DomainPredictor
-from hf_fairda.training.setup import build_model, resolve_arguments
+from hf_fairda.training.setup import build_model, idle_settings, resolve_arguments
 
 # A checkpoint's optimiser brings these back, so a resumed run could not change them.
 _OPTIMISER_SETTINGS = ("optim", "learning_rate", "backbone_lr_scale", "weight_decay", "momentum", "nesterov")
@@ -52,6 +52,9 @@ class Adaptation:
         data = TrainingData.read(source, target, model.labels)
         self.schedule = method.schedule(model.frozen)
         self.args, steps_per_epoch = resolve_arguments(args, self.schedule, len(data.source))
+        if not self.args.max_steps and (idle := idle_settings(args, self.schedule)):
+            note = f"This run takes no steps, so it does not use {', '.join(idle)}. --max_steps adds some."
+            self._findings = self._findings | {"notes": [*self._findings.get("notes", []), note]}
         self.data = (
             data if self.args.max_steps else data.with_source_rows(method.fitted_source_rows(data.source_labels))
         )

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from dataclasses import fields
 
 import torch
 from transformers import set_seed
@@ -16,6 +17,22 @@ from hf_fairda.runtime.channels_last import use_channels_last
 from hf_fairda.training.batches import FeatureInputs, ImageInputs, Inputs, PairedBatches
 from hf_fairda.training.data import TrainingData
 from hf_fairda.training.module import AdaptationModel
+
+_SETTINGS_OF_STEPS = {
+    *("per_device_train_batch_size", "gradient_accumulation_steps", "learning_rate", "backbone_lr_scale", "lr_gamma"),
+    *("lr_scheduler_type", "warmup_steps", "weight_decay", "optim", "momentum", "nesterov", "max_grad_norm"),
+    *("augmentation", "freeze_batch_norm", "checkpoint_selection", "torch_compile"),
+}
+
+
+def idle_settings(args: FairDAArguments, schedule: Schedule) -> list[str]:
+    """The user's changes that matter only to steps. A recipe may hold them for its other methods."""
+    usual = vars(schedule) | {"per_device_train_batch_size": schedule.batch_size}
+    return [
+        field.name
+        for field in fields(args)
+        if field.name in _SETTINGS_OF_STEPS and getattr(args, field.name) not in (field.default, usual.get(field.name))
+    ]
 
 
 def resolve_arguments(args: FairDAArguments, schedule: Schedule, source_size: int) -> tuple[FairDAArguments, int]:

@@ -12,7 +12,7 @@ import torch
 from datasets import Dataset
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
-from transformers import EarlyStoppingCallback, EvalPrediction, Trainer
+from transformers import EarlyStoppingCallback, EvalPrediction, Trainer, TrainerState
 from transformers.trainer_pt_utils import nested_numpify
 from transformers.trainer_utils import PredictionOutput, TrainOutput, speed_metrics
 
@@ -51,6 +51,7 @@ class AdaptationTrainer(Trainer):
     args: FairDAArguments
     model: AdaptationModel
     control: Any
+    state: Any
 
     def __init__(self, adaptation: Adaptation, eval_dataset: Any = None, **trainer_options: Any) -> None:
         refuse_unused_options(trainer_options)
@@ -64,8 +65,8 @@ class AdaptationTrainer(Trainer):
         self.compile_options = {"backend": backend, "mode": mode} if compiles else None
         with restoring_flags():
             super().__init__(adaptation.module, args, eval_dataset=self._datasets(eval_dataset), **trainer_options)
-        # First, so that the model is chosen and its scores are logged before any tracker closes.
-        self.callback_handler.callbacks.insert(0, self.between_steps)
+        # After Trainer's own, which says when to log and save, and before the trackers, which close at the end.
+        self.callback_handler.callbacks.insert(1, self.between_steps)
         self.model_accepts_loss_kwargs = False
         adaptation.check_evaluation(self.main_eval_dataset)
         stops_early = any(isinstance(item, EarlyStoppingCallback) for item in self.callback_handler.callbacks)
@@ -95,11 +96,16 @@ class AdaptationTrainer(Trainer):
     def train_in(self, folder: Path, checkpoint: Path | None) -> TrainOutput:
         """Train, from `checkpoint` if there is one, and write new checkpoints to `folder`."""
         started, steps = time.time(), self.task.steps
-        if checkpoint and (taken := read_record(checkpoint / checkpoints.STATE)["global_step"]) > steps:
+        taken = read_record(checkpoint / checkpoints.STATE)["global_step"] if checkpoint else 0
+        if taken > steps:
             raise FairDAError(f"{checkpoint} is at step {taken}, past this run's {steps}. Raise --max_steps.")
         with self.args.applied(), self._checkpoints_in(folder):
             self.adaptation.start(checkpoint)
-            return self._take_steps(checkpoint) if steps else self._announce_the_fit(started)
+            if taken < steps:
+                return self._take_steps(checkpoint)
+            if checkpoint:  # Trainer would take one step more.
+                self.state = TrainerState.load_from_json(str(checkpoint / checkpoints.STATE))
+            return self._announce_the_fit(started)
 
     @contextmanager
     def _checkpoints_in(self, folder: Path) -> Iterator[None]:
@@ -131,7 +137,7 @@ class AdaptationTrainer(Trainer):
         self.control = handler.on_train_begin(self.args, self.state, self.control)
         self.log(metrics)
         self.control = handler.on_train_end(self.args, self.state, self.control)
-        return TrainOutput(0, 0.0, metrics)
+        return TrainOutput(self.state.global_step, 0.0, metrics)
 
     def finish(self) -> None:
         """Choose the model to deliver, and tell the trackers all about it."""

@@ -81,3 +81,16 @@ def test_none_is_a_value_where_it_is_one_of_the_choices(trainer_for):
     options = resolve_options({"augmentation": "none", "report_to": "none", "imbalance_ratio": "none"})
     assert (options["augmentation"], options["report_to"], options["imbalance_ratio"]) == ("none", "none", None)
     assert trainer_for(augmentation="none").args.augmentation == "none"
+
+
+def nested_aliases():
+    return "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 60))
+
+
+@pytest.mark.parametrize(
+    "text", [nested_aliases(), "a: " + "[" * 5000 + "]" * 5000, "#" * 300_000], ids=["aliases", "nesting", "bytes"]
+)
+def test_a_recipe_past_a_limit_is_refused(tmp_path, text):
+    (tmp_path / "huge.yaml").write_text(text)
+    with pytest.raises(FairDAError, match="limit of"):
+        resolve_options({"recipe": tmp_path / "huge.yaml"})

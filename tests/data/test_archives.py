@@ -8,10 +8,10 @@ import zipfile
 import pytest
 from domain_files import PET_CLASSES, PET_ROWS, PETS, digests, noise, rows_of, tree, write
 
-from hf_fairda.data.readers import archives
 from hf_fairda.data.domains import drop_unreadable
 from hf_fairda.data.images import ImageRows
 from hf_fairda.data.load import load_domain
+from hf_fairda.data.readers import archives
 from hf_fairda.errors import FairDAError
 
 

@@ -46,13 +46,14 @@ def test_the_commands_run(stand_ins):
     assert len(commands) >= 5
     for words in commands:
         assert main(words) == 0, words
-    exec(blocks("README.md", "python")[0].replace("photo.jpg", "office31/dslr/red/0.png"), {})
+    for program in blocks("README.md", "python"):
+        exec(program.replace("photo.jpg", "office31/dslr/red/0.png"), {})
 
 
 @pytest.mark.parametrize(("name", "term"), [("docs/python.md", "loss_domain"), ("docs/extending.md", "loss_entropy")])
 def test_the_programs_run(stand_ins, name, term):
     program = {"__name__": "__main__"}
-    exec(blocks(name, "python")[0], program)
+    exec("".join(blocks(name, "python")), program)
     assert {term, "loss_rebalance"} <= program["trainer"].state.log_history[0].keys()
     assert program["trainer"].evaluate()["eval_accuracy"] > 0.6
 

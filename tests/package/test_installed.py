@@ -28,8 +28,8 @@ def test_the_wheel_runs_the_demo_offline_and_adaptation_helps_the_worst_classes(
         [sys.executable, "-c", DEMO_AND_METRIC], cwd=tmp_path, env=offline, capture_output=True, text=True
     )
     assert output.returncode == 0, output.stderr
-    (row,) = (line for line in output.stdout.splitlines() if line.startswith("worst 3"))
-    before, after = (float(cell.rstrip("%")) for cell in row.split()[2:])
+    (row,) = (line for line in output.stdout.splitlines() if line.startswith("Worst-3"))
+    before, after = (float(cell.rstrip("%")) for cell in row.split()[1:])
     assert after > before and (tmp_path / "demo/adapted/report.html").exists()
 
 

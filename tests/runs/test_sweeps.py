@@ -81,3 +81,37 @@ def test_workers_take_turns_over_the_visible_gpus(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,5")
     assert [worker_place(index, 3, gpus=2)[0] for index in range(3)] == ["2", "5", "2"]
     assert worker_place(0, 3, gpus=0)[0] is None
+
+
+@pytest.mark.parametrize("changed", ["eval_data", "backbone", "a domain with a dangling link"])
+def test_a_result_is_not_reused_once_its_files_change(benchmark, backbone, domains, tmp_path, capsys, changed):
+    held_out, model = shutil.copytree(domains[1], tmp_path / "held"), shutil.copytree(backbone(), tmp_path / "net")
+    (tmp_path / "data/street/red/gone.png").symlink_to(tmp_path / "nowhere")
+    grid = ["--methods", "mcc", "--tasks", "studio:street", "--seeds", 0, "--eval_data", held_out, "--backbone", model]
+    assert benchmark(*grid) == benchmark(*grid) == 0 and "0 of them still" in capsys.readouterr().out
+    if changed == "backbone":
+        shutil.copytree(backbone("timm_vit"), model, dirs_exist_ok=True)
+    else:
+        Image.new("RGB", (9, 9)).save((held_out if changed == "eval_data" else tmp_path / "data/street") / "red/0.png")
+    assert benchmark(*grid) == 0 and "1 of them still" in capsys.readouterr().out
+
+
+def test_ones_own_method_gets_a_row_and_a_worst_n_above_the_class_count_no_column(benchmark, tmp_path):
+    assert benchmark("--methods", "own_methods.Entropy:weight=2", "--tasks", "studio:street", "--seeds", 0) == 0
+    table = (tmp_path / "out/tables.md").read_text("utf-8")
+    assert "Entropy:weight=2" in table and "Per-class mean" in table and "Worst-5" not in table
+
+
+def test_latex_has_booktabs_and_the_best_score_in_bold(tmp_path):
+    run = {"backbone": "mine", "freeze_backbone": True, "teacher": [], "checkpoint_selection": "last"}
+    cells = [Cell("data", "a→b", method, 1.0, 0, {}, tmp_path) for method in ("dann", "mcc")]
+    finished = [(cell, {"accuracy": score, "run": run}) for cell, score in zip(cells, (0.09, 0.8), strict=True)]
+    write_tables(tmp_path, cells, finished, ["accuracy"])
+    latex = (tmp_path / "tables.tex").read_text("utf-8")
+    assert r"\toprule" in latex and r"\bfseries 80.0" in latex and latex.count("bfseries") == 1
+
+
+def test_someone_elses_tables_are_kept(benchmark, tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/tables.tex").write_text("mine")
+    assert benchmark("--seeds", 0) == 2 and (tmp_path / "out/tables.tex").read_text() == "mine"

@@ -113,3 +113,9 @@ def make_trainer(backbone, source, target, output_dir, method="cdan", frozen=Tru
 def same_state(first, second):
     first, second = first.state_dict(), second.state_dict()
     return first.keys() == second.keys() and all(torch.equal(first[name], second[name]) for name in first)
+
+
+def files_in(folder):
+    """Every file's bytes by its relative path, a run's lock aside."""
+    paths = [path for path in folder.rglob("*") if path.is_file() and path.name != ".lock"]
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}

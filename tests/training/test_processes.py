@@ -96,3 +96,23 @@ def test_processes_that_have_not_joined_up_are_refused(tmp_path, monkeypatch):
     monkeypatch.setattr("accelerate.state.PartialState._prepare_backend", lambda *_, **__: (None, "NO"))
     with pytest.raises(FairDAError, match="not joined up"):
         FairDAArguments(tmp_path)
+
+
+SLOW_FIRST = """
+import sys, time
+from hf_fairda.cli import main
+from hf_fairda.runs import job
+from hf_fairda.runtime.processes import process_index
+
+read = job.prepare_domains
+job.prepare_domains = lambda *given, **named: time.sleep(0 if process_index() else 20) or read(*given, **named)
+sys.exit(main(["train", *sys.argv[1:]]))
+"""
+
+
+def test_the_others_wait_out_a_download_that_outlasts_the_timeout(root, tmp_path):
+    (tmp_path / "slow.py").write_text(SLOW_FIRST)
+    words = ["--source", root / "studio", "--target", root / "street", "--backbone", root / "timm_cnn"]
+    words += ["--output_dir", tmp_path / "out", "--ddp_timeout", 15]
+    assert finish(launch(tmp_path / "slow.py", *words, port=free_port())) == [0]
+    assert (tmp_path / "out/results.json").exists()

@@ -137,9 +137,9 @@ def test_selection_delivers_the_chosen_model_and_survives_resuming(trainer_for, 
         step: item["oracle_score"] if rule == "oracle" else (item["predictions"].argmax(1) == consensus).sum()
         for step, item in evidence.items()
     }
-    assert merit[trainer.selected_step] == max(merit.values())
+    assert merit[trainer.adaptation.selected_step] == max(merit.values())
     delivered = trainer.adaptation.predictor.logits("target").softmax(1).half()
-    assert torch.equal(delivered, evidence[trainer.selected_step]["predictions"])
+    assert torch.equal(delivered, evidence[trainer.adaptation.selected_step]["predictions"])
     resumed = trainer_for(**settings)
     resumed.train(tmp_path / "checkpoint-8")
     assert same_state(resumed.model, trainer.model)
@@ -257,7 +257,7 @@ def test_an_unreadable_image_is_named_before_training(trainer_for, tmp_path):
     (target / "red/0.png").write_bytes((target / "red/0.png").read_bytes()[:200])
     with pytest.raises(FairDAError, match=r"red.0\.png"):
         trainer_for(target=target, frozen=False)
-    assert len(trainer_for(target=drop_unreadable(load_domain(target))[0]).data.target) == 5
+    assert len(trainer_for(target=drop_unreadable(load_domain(target))[0]).adaptation.data.target) == 5
 
 
 def test_frozen_batch_norm_keeps_its_statistics_while_the_weights_learn(trainer_for):

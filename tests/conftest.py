@@ -62,3 +62,16 @@ def adapt_tiny(backbone, domains, tmp_path):
         return adapt(source, target, output_dir, **{"backbone": backbone(family), "bf16": False} | options)
 
     return run
+
+
+@pytest.fixture
+def hub_stand_ins(backbone, tmp_path, monkeypatch):
+    """A folder with a Hub id's name is loaded in the Hub model's place."""
+    from hf_fairda.training.committee import QUICK, THOROUGH
+
+    families = {QUICK[0].name: "dinov2", QUICK[1].name: "timm_clip", THOROUGH.name: "siglip"}
+    families |= {"timm/resnet50.tv_in1k": "timm_cnn", "timm/resnet50_clip.openai": "timm_clip"}
+    for name, family in families.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).symlink_to(backbone(family))
+    monkeypatch.chdir(tmp_path)

@@ -1,4 +1,4 @@
-"""Teaches a fine-tuned ResNet-50 with DINOv2 on Webcam to Amazon, with a fifth of Amazon held out of adaptation."""
+"""Teaches a ResNet-50 with the encoders of `auto` on Webcam to Amazon, with a fifth of Amazon held out of adaptation."""
 
 import tempfile
 
@@ -9,12 +9,13 @@ from hf_fairda import FairDAArguments, FairDATrainer, add_pseudo_labels, load_do
 def main() -> None:
     parser = office31_parser(__doc__)
     parser.add_argument("--max_steps", type=int, default=-1)
+    parser.add_argument("--fine_tune", action="store_true", help="also fine-tune the ResNet")
     args = parser.parse_args()
     source, target = load_domain(args.office31 / "webcam"), load_domain(args.office31 / "amazon")
     parts = target.train_test_split(test_size=0.2, seed=0)
-    taught = add_pseudo_labels(source, parts["train"].remove_columns("label"), "facebook/dinov2-base")
+    taught = add_pseudo_labels(source, parts["train"].remove_columns("label"), "auto")
     rows = []
-    for frozen in (True, False):
+    for frozen in (True, False) if args.fine_tune else (True,):
         with tempfile.TemporaryDirectory() as folder:
             model = load_model("timm/resnet50.tv_in1k", source.features["label"].names, freeze_backbone=frozen)
             settings = FairDAArguments(folder, seed=0, max_steps=-1 if frozen else args.max_steps)

@@ -16,17 +16,6 @@ def seconds(*words: object) -> float:
     return time.perf_counter() - started
 
 
-def fairem_fit(root: Path, folder: str) -> float:
-    from hf_fairda import FairDAArguments, FairDATrainer, load_domain, load_model
-
-    source, target = load_domain(root / "amazon"), load_domain(root / "webcam")
-    model = load_model(labels=source.features["label"].names)
-    trainer = FairDATrainer(model, FairDAArguments(folder), train_dataset=source, target_dataset=target)
-    for domain in ("source", "target"):
-        trainer.adaptation.predictor.backbone_features(domain)
-    return trainer.train().metrics["train_runtime"]
-
-
 def metric(count: int) -> float:
     """Loading included, on the lists that `evaluate` is usually given."""
     os.environ["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"
@@ -44,7 +33,7 @@ def metric(count: int) -> float:
 def main() -> None:
     root = office31_parser(__doc__).parse_args().office31
     with tempfile.TemporaryDirectory() as folder:
-        rows = [("FairEM's own fit", isolated(fairem_fit, root, folder)[0])]
+        rows = []
         run = [
             "--source",
             root / "amazon",
@@ -54,6 +43,7 @@ def main() -> None:
             folder,
             "--overwrite_output_dir",
         ]
+        seconds("-m", "hf_fairda", "train", *run)  # Fills the cache.
         for method in ("fairem", "cdan", "centroida"):
             rows.append(
                 (f"`hf-fairda train --method {method}`", seconds("-m", "hf_fairda", "train", *run, "--method", method))

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from hf_fairda.runs.prediction import Prediction
 
 _ADD_UP = {"teacher", "worst_n", "report_to", "methods", "tasks", "ratios", "seeds", "metrics"}
-_INPUTS = {"source", "target", "eval_data", "data", "predictions", "recipe"}
+_INPUTS = {"source", "target", "eval_data", "data", "predictions", "recipe", "class_prompts"}
 
 
 def merge_repeats(words: Sequence[str]) -> list[str]:
@@ -28,7 +28,7 @@ def merge_repeats(words: Sequence[str]) -> list[str]:
         flag, has_value, value = word.partition("=")
         name = flag[2:].replace("-", "_").lower()
         if name in groups and name in _INPUTS:
-            raise FairDAError(f"{flag} is given twice, and takes one value. To join domains, list both in one CSV.")
+            raise FairDAError(f"{flag} is given twice, and takes one value. To join two, list both in one file.")
         if name in groups and (name in _ADD_UP or name == "method_args"):
             current = groups[name]
             current[:1] = current[0].split("=", 1)

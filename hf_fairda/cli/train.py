@@ -14,7 +14,8 @@ _MAIN_OPTIONS = {
     "method": "fairem (default), source_only, dan, dann, cdan, bsp, mdd, atdoc, pda, titok, mcc, sentry or centroida, "
     "or your own as module.Class; each also with +vill",
     "method_args": "the method's and VILL's settings, such as alpha=5,beta=0.05",
-    "backbone": "a timm, transformers or CLIP model: a Hub id or a folder (default: facebook/dinov2-base)",
+    "backbone": "auto (default), or a timm, transformers or CLIP model: a Hub id or a folder",
+    "class_prompts": "a table or YAML file of sentences that describe the classes",
     "image_size": "default: the backbone's",
     "imbalance_ratio": "cut both domains to a long tail with this ratio of smallest to largest class",
     "tail": "natural (default) or reversed",
@@ -31,7 +32,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     for name, description in _MAIN_OPTIONS.items():
         parser.add_argument(f"--{name}", help=description)
     parser.add_argument("--freeze_backbone", nargs="?", const=True, help="false to fine-tune it (default: true)")
-    parser.add_argument("--teacher", nargs="+", help="frozen encoders whose pseudo-labels train the backbone")
+    parser.add_argument("--teacher", nargs="+", help="frozen encoders whose pseudo-labels train the backbone, or auto")
     parser.add_argument("--worst_n", nargs="+", help="default: 1 5 10")
     parser.add_argument("--resume_from_checkpoint", nargs="?", const=True, help="a checkpoint, or true for the latest")
     parser.add_argument("--overwrite_output_dir", nargs="?", const=True, help="replace an earlier run")

@@ -20,6 +20,8 @@ from hf_fairda.runtime.progress import is_watched
 from hf_fairda.runtime.threads import cpu_threads
 
 DEFAULT_METHOD = "fairem"
+AUTO = "auto"
+#: For `load_model` and `embed`, which have no pair of domains to choose by.
 DEFAULT_BACKBONE = "facebook/dinov2-base"
 _COUNTS = ("per_device_train_batch_size", "per_device_eval_batch_size", "gradient_accumulation_steps", "cpu_threads")
 
@@ -158,7 +160,8 @@ class RunArguments:
     method: str = DEFAULT_METHOD
     method_args: dict[str, Any] | str | None = None
     teacher: list[str] | None = None
-    backbone: str = DEFAULT_BACKBONE
+    backbone: str = AUTO
+    class_prompts: dict[str, Any] | str | None = None
     freeze_backbone: bool = True
     image_size: int | None = None
     crop_pct: float | None = None

@@ -29,7 +29,7 @@ class Evidence:
     source_counts: Tensor
     target: Predicted
     evaluation: Predicted
-    #: FairEM's for the target, where the method has already computed it on these features.
+    #: FairEM's for the target, where the method has already computed it.
     posterior: Tensor | None
     #: Whether the features are a frozen backbone's, so that a probe on them shows what adaptation added.
     has_baseline: bool

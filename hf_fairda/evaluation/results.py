@@ -53,6 +53,24 @@ class ReviewImage(TypedDict):
     confidence: float
 
 
+class TriedEncoder(TypedDict):
+    """`transfer`, from 0 to 1, is how well its source classes foresee its clusters of the target."""
+
+    name: str
+    licence: str
+    transfer: float
+    weight: float
+    kept: bool
+
+
+class BackboneChoice(TypedDict):
+    """What `auto` found on its sample, the best encoder first. `agreement` is that of the quick ones."""
+
+    encoders: list[TriedEncoder]
+    skipped: list[str]
+    agreement: float
+
+
 class RunDescription(TypedDict, total=False):
     """It is uploaded in the card, so it holds no local path. `export` says how the export loads, once there is one."""
 
@@ -63,6 +81,9 @@ class RunDescription(TypedDict, total=False):
     base_model: str | None
     freeze_backbone: bool
     teacher: list[str]
+    auto: BackboneChoice
+    labelled_by: list[str]
+    baseline: str
     source: str
     target: str
     eval_data: str

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from hf_fairda.evaluation.results import Estimates
-from hf_fairda.fairem import FairEM
+from hf_fairda.fairem import Encoded, FairEM
 
 _NOTE = "Estimated without target labels. Risk orders the classes; it is not an error rate."
 _REFERENCE_ROWS = 15_000
@@ -43,9 +43,12 @@ class ClassRisk:
 def reference_posterior(
     target_features: Tensor, source_features: Tensor, source_labels: Tensor, num_classes: int
 ) -> Tensor:
-    """FairEM's [N, C] posterior for the target, on a model's own features."""
+    """EM's [N, C] posterior for the target, on a model's own features."""
     source, target = (features.detach().float().cpu() for features in (source_features, target_features))
-    return FairEM(max_rows=_REFERENCE_ROWS).label_target([source], source_labels.cpu(), [target], num_classes)
+    solver = FairEM(max_rows=_REFERENCE_ROWS)
+    clusters = solver.label_target([Encoded(source, target)], source_labels.cpu(), num_classes).clusters
+    assert clusters is not None
+    return clusters
 
 
 def estimate_risk(target_logits: Tensor, posterior: Tensor) -> ClassRisk:

@@ -8,7 +8,7 @@ from hf_fairda.evaluation.evidence import Evidence
 from hf_fairda.evaluation.results import Results, ReviewImage, Scores
 from hf_fairda.evaluation.risk import estimate_risk, reference_posterior, rows_to_review
 from hf_fairda.evaluation.scores import score_predictions
-from hf_fairda.fairem import fit_probe
+from hf_fairda.fairem import centred, fit_probe
 from hf_fairda.runtime.files import FORMAT_VERSION
 
 
@@ -36,7 +36,7 @@ def summarise(evidence: Evidence) -> Results:
         "identity": evidence.identity,
     }
     if evidence.has_baseline:
-        probe = fit_probe(*source)
+        probe, results["run"]["baseline"] = centred(fit_probe(*source), source[0], target.features), "centred probe"
         estimates = estimate_risk(F.linear(target.features, *probe), posterior).as_estimates(names)
         results["baseline"] = {**measured(F.linear(evaluation.features, *probe)), "estimates": estimates}
     return results

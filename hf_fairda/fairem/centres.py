@@ -1,20 +1,34 @@
-"""The model that EM refines: a shift between the domains, class centres and a metric."""
+"""EM on one encoder, and the model that it refines: a shift between the domains, class centres and a metric."""
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from .geometry import class_means, cluster_balanced_mean, one_hot, scatter, whitener
+from .priors import share_bias, softmax
 from .settings import FairEMSettings
 
 _COSINE_SCALE = 28.0
-_VOTE_SCALE = 4.0
-_VOTE_PENALTY = 0.3
 _ANCHOR_ROWS = 2.5
 _ANCHOR_SHARE = 0.25
 _DRIFT_WEIGHT = 0.3
 _START_SHARE = 0.5  # Label shift moves the target's mean too, and no start can tell the two apart.
 _MOST_TARGET_SHARE = 0.5
+_PRIOR_STRENGTH, _FINAL_PRIOR_STRENGTH = 0.7, 0.5
+_FINAL_SHARPNESS = 0.35
+
+
+def cluster(source: Tensor, labels: Tensor, target: Tensor, certain: Tensor, settings: FairEMSettings) -> Tensor:
+    """The target's [M, C] posterior after `rounds` rounds, softened. `certain` is added to its logits."""
+    model = CentreModel(source, labels, target, settings)
+
+    def posterior(prior_strength: float, sharpness: float = 1.0) -> Tensor:
+        logits = sharpness * (model.logits(target) + certain)
+        return softmax(logits + share_bias(logits, prior_strength) if settings.adapt_shares else logits)
+
+    for step in range(settings.rounds):
+        # The first counts are too rough for a prior: a class that they miss would never come back.
+        model.update(target, posterior(_PRIOR_STRENGTH if step else 0))
+    return posterior(_FINAL_PRIOR_STRENGTH, _FINAL_SHARPNESS)
 
 
 class CentreModel:
@@ -25,10 +39,9 @@ class CentreModel:
 
     def __init__(self, source: Tensor, labels: Tensor, target: Tensor, settings: FairEMSettings) -> None:
         self.settings = settings
-        self.source = F.normalize(source)
-        self.membership = one_hot(labels, int(labels.max()) + 1)
-        self.anchors = class_means(self.source, self.membership)
-        self.source_scatter = scatter(self.source - self.anchors[labels])
+        source = F.normalize(source)
+        self.anchors = class_means(source, one_hot(labels, int(labels.max()) + 1))
+        self.source_scatter = scatter(source - self.anchors[labels])
         self.shift = _START_SHARE * cluster_balanced_mean(target) if settings.density_start else target.mean(0)
         self._place(self.anchors, self.source_scatter)
 
@@ -51,13 +64,3 @@ class CentreModel:
     def _place(self, centres: Tensor, covariance: Tensor) -> None:
         self.whitener = whitener(covariance, self.settings.shrinkage)
         self.weight = _COSINE_SCALE * F.normalize(centres @ self.whitener)
-        if self.settings.source_vote:
-            self.weight += _VOTE_SCALE * self._ridge()
-
-    def _ridge(self) -> Tensor:
-        """[C, D] class-balanced ridge regression from the whitened source to its one-hot labels."""
-        rows = F.normalize(self.source @ self.whitener)
-        targets = self.membership / self.membership.sum(0) / self.membership.shape[1]
-        gram = rows.T @ (rows * targets.sum(1, keepdim=True))
-        penalty = _VOTE_PENALTY / len(gram) * torch.eye(len(gram))
-        return torch.cholesky_solve(rows.T @ targets, torch.linalg.cholesky(gram + penalty)).T

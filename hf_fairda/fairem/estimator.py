@@ -16,7 +16,8 @@ from hf_fairda.errors import FairDAError
 
 from .geometry import as_directions
 from .head import Affine, fit_head, fit_probe
-from .pseudo_labels import pseudo_label
+from .member import Encoded
+from .pseudo_labels import Labelling, pseudo_label
 from .settings import FairEMSettings
 
 _UNLABELLED = -1
@@ -28,17 +29,15 @@ class FairEM(ClassifierMixin, BaseEstimator, FairEMSettings):
     It is made for embeddings, and takes any matrix of numbers. Put a `StandardScaler` before columns of unlike units.
 
     Args:
-        rounds: EM rounds. With 0, the pseudo-labels come from the source's classes alone.
+        rounds: EM rounds. With 0, the clusters are the source's classes.
         dimensions: Principal directions kept, or 1.5 for each class where that is more.
         max_rows: Rows of each domain that the estimates use. Every target row is still labelled.
         shrinkage: How far a covariance moves towards a multiple of the identity. 1 turns whitening off.
         source_share: The source's share of the final regression's loss.
-        zero_shot_weight: The weight of CLIP's reading of the class names, where that is given and proves meaningful.
+        zero_shot_weight: The weight of an encoder's reading of the class names, as far as that proves meaningful.
         density_start: Start from a shift between the domains that weighs clusters, not rows, equally.
         discount_drift: Whiten away the directions in which class centres differ between the domains.
-        source_vote: Add a ridge regression on the source to the class centres' scores.
         adapt_shares: Even out class shares that are nearly even, and treat clearly uneven ones as a prior.
-        soft_labels: Fit the regression to the posterior, not to its most likely class.
         lift_doubtful: Raise the bias of the classes whose target rows the regression is least sure of.
         mute_absent: Narrow the model, so that it rarely predicts the classes that the target clearly lacks.
         shift_test: Fall back on the source-only regression as the shift sinks into sampling noise.
@@ -90,59 +89,50 @@ class FairEM(ClassifierMixin, BaseEstimator, FairEMSettings):
         self.label_distributions_ = np.zeros((len(features), len(self.classes_)), np.float32)
         self.label_distributions_[labelled, ids] = 1
         if len(target):
-            sources, targets = as_directions(source, target)
-            taught = torch.tensor(known[in_target])
-            posterior = self.label_target([sources], labels, [targets], len(self.classes_), taught=taught)
-            self.label_distributions_[in_target] = posterior.numpy()
-            head = self.fit_head(source, labels, target, posterior)
+            encoded, taught = Encoded(*as_directions(source, target)), torch.tensor(known[in_target])
+            labelling = self.label_target([encoded], labels, len(self.classes_), taught)
+            self.label_distributions_[in_target] = labelling.posterior.numpy()
+            head = self.fit_head(source, labels, target, labelling)
         else:
             head = fit_probe(source, labels, len(self.classes_), self.max_rows)
         self.coef_, self.intercept_ = (part.double().numpy() for part in head)
         return self
 
     def label_target(
-        self,
-        source: Sequence[Tensor],
-        source_labels: Tensor,
-        target: Sequence[Tensor],
-        num_classes: int,
-        zero_shot: Tensor | None = None,
-        taught: Tensor | None = None,
-    ) -> Tensor:
-        """Run EM, the first half of `fit`, on tensors.
+        self, encoders: Sequence[Encoded], source_labels: Tensor, num_classes: int, taught: Tensor | None = None
+    ) -> Labelling:
+        """Label the target, the first half of `fit`, from the tensors of one encoder or several.
 
         Args:
-            source: One fp32 [N, D] tensor for each encoder, or for each part of an encoder's output.
+            encoders: Both domains' features for each encoder.
             source_labels: Class ids, [N].
-            target: The same parts for the target.
             num_classes: A class without source rows gets no probability.
-            zero_shot: CLIP's log-probabilities for the target, [M, C].
             taught: A class id for each target row that is known, and -1 for the others.
 
         Returns:
-            The target's posterior, [M, C].
+            The target's `posterior` [M, C], with each encoder's weight.
 
         Example:
-            >>> FairEM().label_target([dino_s, clip_s], labels, [dino_t, clip_t], 31).argmax(1)
+            >>> FairEM().label_target([Encoded(dino_s, dino_t), Encoded(clip_s, clip_t)], labels, 31).posterior
         """
-        return pseudo_label(source, source_labels, target, num_classes, self, zero_shot, taught)
+        return pseudo_label(encoders, source_labels, num_classes, self, taught)
 
-    def fit_head(self, source: Tensor, source_labels: Tensor, target: Tensor, posterior: Tensor) -> Affine:
+    def fit_head(self, source: Tensor, source_labels: Tensor, target: Tensor, labelling: Labelling) -> Affine:
         """Fit the linear layer, the second half of `fit`, on tensors.
 
         Args:
             source: fp32 features, [N, D].
             source_labels: Class ids, [N].
             target: fp32 features, [M, D].
-            posterior: The target's soft labels, [M, C], which other features may have made.
+            labelling: From `label_target`, which may have had other features.
 
         Returns:
             The weight [C, D] and the bias [C].
 
         Example:
-            >>> weight, bias = FairEM().fit_head(resnet_s, labels, resnet_t, posterior)
+            >>> weight, bias = FairEM().fit_head(resnet_s, labels, resnet_t, labelling)
         """
-        return fit_head(source, source_labels, target, posterior, self)
+        return fit_head(source, source_labels, target, labelling.posterior, labelling.coverage, self)
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """Give each class's probability.

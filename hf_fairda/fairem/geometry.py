@@ -12,6 +12,7 @@ TINY = 1e-12
 _DIRECTION_ROWS = 4096
 _DENSITY_ROWS = 2048
 _MEANS_WEIGHT = 10
+_IMAGINED_ROWS = 2
 _DENSITY_ROUNDS = _SUBSPACE_ROUNDS = 3
 _NARROW_WIDTH = 32
 _HEIGHT = 2.0  # In units of the source's spread.
@@ -42,6 +43,24 @@ def one_hot(labels: Tensor, num_classes: int) -> Tensor:
 def class_means(rows: Tensor, membership: Tensor) -> Tensor:
     """[C, D] means under [N, C] weights. A class without weight gets zeros."""
     return membership.T @ rows / membership.sum(0).clamp(min=TINY)[:, None]
+
+
+def centred_rows(scores: Tensor) -> Tensor:
+    return scores - scores.mean(1, keepdim=True)
+
+
+def relative_rarity(posterior: Tensor) -> Tensor:
+    """[C]: an even share of the rows over each class's own, which is bounded for a class that has none."""
+    mass = posterior.sum(0)
+    return (mass.mean() + _IMAGINED_ROWS) / (mass + _IMAGINED_ROWS)
+
+
+def correlation(scores: Tensor, labels: Tensor) -> float:
+    """Between [N, C] scores and the one-hot labels, with the classes about equally weighted; 0 if it is negative."""
+    members = one_hot(labels, scores.shape[1])
+    weights = F.normalize(relative_rarity(members)[labels], p=1, dim=0)
+    first, second = ((side - weights @ side) * weights[:, None].sqrt() for side in (centred_rows(scores), members))
+    return max(0.0, float(F.cosine_similarity(first.flatten(), second.flatten(), dim=0)))
 
 
 def balanced_weights(labels: Tensor) -> Tensor:

@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor
 
-from .coverage import coverage
 from .geometry import (
     TINY,
     balanced_weights,
@@ -48,9 +47,14 @@ def fit_probe(
     return _on_raw_features(weight * scale, bias, origin, known, num_classes)
 
 
+def centred(probe: Affine, source: Tensor, target: Tensor) -> Affine:
+    """The probe for target rows that are first moved to the source's mean."""
+    return probe[0], probe[1] + probe[0] @ (source.mean(0) - target.mean(0))
+
+
 @torch.no_grad()
 def fit_head(
-    source: Tensor, source_labels: Tensor, target: Tensor, posterior: Tensor, settings: FairEMSettings
+    source: Tensor, source_labels: Tensor, target: Tensor, posterior: Tensor, coverage: float, settings: FairEMSettings
 ) -> Affine:
     """Fit the [C, D] weight and [C] bias to export. A class without source rows is never predicted.
 
@@ -71,7 +75,7 @@ def fit_head(
     source_rows.sub_(origin), target_rows.sub_(origin)
     pseudo_labels = posterior.argmax(1)
     trust = _shift_evidence(source_rows, labels, target_rows, pseudo_labels) if settings.shift_test else 1.0
-    trust *= 1.0 if settings.mute_absent else coverage(source_rows, labels, target_rows, pseudo_labels)
+    trust *= 1.0 if settings.mute_absent else coverage
 
     head = None if trust == 1 else fit_probe(source, source_labels, num_classes, settings.max_rows)
     if trust > 0:
@@ -90,14 +94,12 @@ def _regress_on_both(
 ) -> Affine:
     """Every class weighs the same, on rows whitened by the source's shrunk within-class covariance.
 
-    Within a class the source has `source_share` of the weight, and target rows share the rest by their posterior
-    (`soft_labels`). Then the bias of the classes that the regression is least sure of is raised (`lift_doubtful`).
+    Within a class the source has `source_share` of the weight, and target rows share the rest by their posterior.
+    Then the bias of the classes that the regression is least sure of is raised (`lift_doubtful`).
     """
     classes, share = posterior.shape[1], settings.source_share
     membership = one_hot(labels, classes)
     white = whitener(scatter(source - class_means(source, membership)[labels]), settings.shrinkage)
-    if not settings.soft_labels:
-        posterior = one_hot(posterior.argmax(1), classes)
     source_weights = membership * (share / membership.sum(0))
     target_weights = posterior * ((1 - share) / (posterior.sum(0) + 1))
     whitened, targets = torch.cat([source, target]) @ white, torch.cat([source_weights, target_weights])

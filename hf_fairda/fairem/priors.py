@@ -1,11 +1,11 @@
-"""Evidence from outside the features: the target's class shares, and CLIP's reading of the class names."""
+"""What the target's class shares say."""
 
 import math
 
 import torch
 from torch import Tensor
 
-from .geometry import TINY, class_means, presence, ramp
+from .geometry import ramp
 
 _LOWEST_LOGIT = -25
 _EVEN_SPREAD, _EVEN_PULL = 0.35, 5.0
@@ -15,9 +15,6 @@ _FEW_EMPTY, _MANY_EMPTY = 0.1, 0.25
 _CHANCE_MARGIN = 2
 _SMALL_SIZE = 0.5
 _ABSENCE_WEIGHT = 1.5
-_NO_AGREEMENT, _FULL_AGREEMENT = 0.2, 0.5
-_OWN_NAME_SHARE = 0.3
-_NAME_FLOOR = 0.01
 
 
 def softmax(logits: Tensor) -> Tensor:
@@ -57,23 +54,3 @@ def absence_bias(counts: Tensor) -> Tensor:
     evidence = ramp(float(empty_share), _FEW_EMPTY, _MANY_EMPTY)
     relative_size = ((counts + 1) / (_SMALL_SIZE * typical_count + 1)).clamp(max=1)
     return _ABSENCE_WEIGHT * evidence * relative_size.log()
-
-
-class NameEvidence:
-    """Zero-shot predictions, trusted only as far as they agree with a posterior that did not use the names.
-
-    The agreement is class-balanced and corrected for chance. A class whose own name is rarely chosen for its rows is
-    recognised by the names that are, so one odd name cannot empty it.
-    """
-
-    def __init__(self, zero_shot: Tensor, posterior: Tensor) -> None:
-        chance = 1 / posterior.shape[1]
-        chosen = class_means(softmax(zero_shot), posterior)
-        agreement = float(presence(posterior.sum(0)) @ chosen.diagonal())
-        self.trust = ramp((agreement - chance) / max(1 - chance, TINY), _NO_AGREEMENT, _FULL_AGREEMENT)
-        own_name = (chosen.diagonal() / _OWN_NAME_SHARE).clamp(max=1)
-        self.names = own_name.diag() + (1 - own_name)[:, None] * chosen
-
-    def __call__(self, zero_shot: Tensor) -> Tensor:
-        """[N, C] log-likelihoods, floored so that a confident mistake can be outvoted."""
-        return self.trust * (softmax(zero_shot) @ self.names.T + _NAME_FLOOR / len(self.names)).log()

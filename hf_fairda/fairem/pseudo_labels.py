@@ -1,89 +1,129 @@
-"""Pseudo-labels for the target."""
+"""Pseudo-labels for the target, from one encoder or several."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .centres import CentreModel
-from .geometry import balanced_weights, principal_directions
-from .priors import NameEvidence, share_bias, softmax
+from .coverage import ENOUGH_COVERAGE, counted_coverage, coverage
+from .geometry import TINY, centred_rows, correlation, one_hot, relative_rarity
+from .head import fit_head
+from .member import Encoded, Member
+from .priors import share_bias, softmax
 from .sampling import CHUNK_ROWS, balanced_rows, sample_rows
 from .settings import FairEMSettings
 
-_PRIOR_STRENGTH = 0.7
-_FINAL_PRIOR_STRENGTH = 0.5
-_FINAL_SHARPNESS = 0.35
+_TRANSFER_POWER = 4
+_SCORE_SCALE = 7.0
+_NAME_SCALE = 5.0
+_CLUSTER_FLOOR = 0.02  # So that a confident mistake can be outvoted.
+_CHECKS = 6
+_BALANCE = 0.5
+_PRIOR_STRENGTH = 0.4
+_FINAL_SHARPNESS = 0.5
 _CERTAIN = 1e3
+
+
+class Labelling(NamedTuple):
+    """The target's [M, C] `posterior`, and how far it can be trusted."""
+
+    posterior: Tensor
+    #: From 0, where the target seems to lack most classes, to 1.
+    coverage: float
+    #: The encoders' own EM posteriors [M, C], averaged. No head was fitted to them, so they can judge one.
+    clusters: Tensor | None = None
+    #: Each encoder's share of the vote.
+    weights: Sequence[float] = ()
+    #: For each encoder, the correlation of its source-only scores with its own clusters.
+    transfers: Sequence[float] = ()
+    #: The share of a class's rows, on average, that every encoder puts into that class by itself.
+    agreement: float = 1.0
+
+    @classmethod
+    def given(cls, labels: Tensor, num_classes: int) -> "Labelling":
+        """From class ids [M] that were made elsewhere."""
+        return cls(one_hot(labels, num_classes), counted_coverage(labels, num_classes))
 
 
 @torch.no_grad()
 def pseudo_label(
-    source: Sequence[Tensor],
+    encoders: Sequence[Encoded],
     source_labels: Tensor,
-    target: Sequence[Tensor],
     num_classes: int,
     settings: FairEMSettings,
-    zero_shot: Tensor | None = None,
     taught: Tensor | None = None,
-) -> Tensor:
-    """The target's [N, C] class posterior. `FairEM.label_target` describes the arguments.
+) -> Labelling:
+    """`FairEM.label_target` describes the arguments.
 
-    1. L2-normalise each part and join the parts. Centre both domains on the mean of the source's class means, and
-       project them on the top principal directions.
-    2. Start from the source's class centres, whitened by its within-class covariance. The shift between the
-       domains is half the target's mean under inverse-density weights (`density_start`).
-    3. Repeat `rounds` times:
-       - Score each shifted, whitened row by its cosine to each centre, a class-balanced ridge regression on the source
-         (`source_vote`), and the evidence of the class names where they prove meaningful. A taught row keeps its class.
-       - Add a bias that evens out nearly even class shares and, after the first round, uses uneven ones as a prior
-         (`adapt_shares`).
-       - Move each centre to its target rows, anchored to the source's centre.
-       - Whiten with the within-class covariance of both domains, plus that of the centres' drift from source to
-         target (`discount_drift`), shrunk towards the identity (`shrinkage`).
-    4. Score once more, softly and with a weaker prior, so that the class-balanced head can give doubtful rows to the
-       rarer class.
+    1. Each encoder clusters the target by EM, and gets a weight by how well its source classes foresee its clusters.
+    2. A row's logits are the weighted sum of the encoders' regression scores and clusters, and of the classes'
+       descriptions as far as those fit.
+    3. Several times, each encoder's regression learns from the posterior, and scores every row from the others.
 
-    Beyond `max_rows` rows a domain, steps 1 to 3 estimate from a sample; step 4 scores every target row.
+    Beyond `max_rows` rows a domain this uses a sample, and a head on the heaviest encoder labels the other rows. It
+    labels all rows where the target seems to lack most classes, since it is then close to the source's own.
     """
     known, labels = source_labels.unique(return_inverse=True)
-    kept, sample = balanced_rows(labels, settings.max_rows), sample_rows(len(target[0]), settings.max_rows)
-    labels, source_rows, target_rows = labels[kept], _join(source, kept), _join(target, sample)
-    origin = balanced_weights(labels) @ source_rows
-    basis = principal_directions(source_rows, labels, target_rows, settings.directions(len(known)))
-    source_rows, target_rows = source_rows.sub_(origin) @ basis, target_rows.sub_(origin) @ basis
+    rows = len(encoders[0].target)
+    kept, sample = balanced_rows(labels, settings.max_rows), sample_rows(rows, settings.max_rows)
+    labels, certain = labels[kept], torch.zeros(1, len(known))
+    if taught is not None:
+        certain = _CERTAIN * (taught[sample, None] == known)
+    members = [Member(encoded, kept, sample, labels, certain, settings) for encoded in encoders]
+    transfers = [member.transfer for member in members]
+    weights = (_TRANSFER_POWER * (torch.tensor(transfers) + TINY).log()).softmax(0)
 
-    model = CentreModel(source_rows, labels, target_rows, settings)
-    names = None if zero_shot is None else NameEvidence(zero_shot[sample][:, known], softmax(model.logits(target_rows)))
+    def weighted(values: Sequence[Tensor]) -> Tensor:
+        return torch.tensordot(weights, torch.stack(list(values)), 1)
 
-    def score(projected: Tensor, ids: Tensor) -> Tensor:
-        logits = model.logits(projected)
-        if names is not None and zero_shot is not None:
-            logits += settings.zero_shot_weight * names(zero_shot[ids][:, known])
-        if taught is not None:
-            logits += _CERTAIN * (taught[ids, None] == known)
-        return logits
+    evidence = certain + weighted([(member.clusters + _CLUSTER_FLOOR).log() for member in members])
 
-    def bias(logits: Tensor, prior_strength: float) -> Tensor:
-        return share_bias(logits, prior_strength) if settings.adapt_shares else torch.zeros(len(known))
+    def vote(sharpness: float = 1.0) -> Tensor:
+        logits = sharpness * (_SCORE_SCALE * _unit_peaks(weighted([member.scores for member in members])) + evidence)
+        return softmax(logits + share_bias(logits, _PRIOR_STRENGTH) if settings.adapt_shares else logits)
 
-    for step in range(settings.rounds):
-        logits = score(target_rows, sample)
-        # The first counts are too rough for a prior: a class that they miss would never come back.
-        model.update(target_rows, softmax(logits + bias(logits, _PRIOR_STRENGTH if step else 0)))
+    readings = [encoded.zero_shot[sample][:, known] for encoded in encoders if encoded.zero_shot is not None]
+    evidence += settings.zero_shot_weight * _NAME_SCALE * _best_reading(readings, vote().argmax(1))
+    for _ in range(_CHECKS):
+        posterior = vote()
+        answers = centred_rows(posterior * relative_rarity(posterior) ** _BALANCE)
+        for member in members:
+            member.judge(answers)
+    posterior = vote(_FINAL_SHARPNESS)
 
-    final_bias = bias(_FINAL_SHARPNESS * score(target_rows, sample), _FINAL_PRIOR_STRENGTH)
-    posterior = torch.zeros(len(target[0]), num_classes)
-    for ids in torch.arange(len(posterior)).split(CHUNK_ROWS):
-        logits = score((_join(target, ids) - origin) @ basis, ids)
-        posterior[ids[:, None], known] = softmax(_FINAL_SHARPNESS * logits + final_bias)
-    return posterior
+    winners = posterior.argmax(1)
+    covered = coverage(members, weights, labels, winners)
+    unanimous = torch.stack([member.clusters.argmax(1) == winners for member in members]).all(0)
+    agreement = (winners.bincount(unanimous.float()) / winners.bincount()).nanmean()
+    whole, clusters = both = torch.zeros(2, rows, num_classes)
+    both[:, sample[:, None], known] = torch.stack([posterior, weighted([member.clusters for member in members])])
+    if covered < ENOUGH_COVERAGE and not settings.mute_absent:
+        unlabelled = torch.ones(rows, dtype=torch.bool) if taught is None else taught < 0
+    else:
+        unlabelled = whole.sum(1) == 0
+    if unlabelled.any():
+        source, target, *_ = encoders[int(weights.argmax())]
+        head = fit_head(source, source_labels, target[sample], whole[sample], covered, settings)
+        for rest in unlabelled.nonzero()[:, 0].split(CHUNK_ROWS):
+            both[:, rest[:, None], known] = softmax(F.linear(target[rest], *head)[:, known])
+    return Labelling(whole, covered, clusters, weights.tolist(), transfers, float(agreement))
 
 
-def _join(parts: Sequence[Tensor], ids: Tensor) -> Tensor:
-    """The chosen rows with every part at unit length, filled in chunks to spare a second copy."""
-    joined = torch.empty(len(ids), sum(part.shape[1] for part in parts))
-    for chunk, out in zip(ids.split(CHUNK_ROWS), joined.split(CHUNK_ROWS), strict=True):
-        torch.cat([F.normalize(part[chunk]) for part in parts], 1, out=out)
-    return joined
+def _unit_peaks(scores: Tensor) -> Tensor:
+    """Centred scores whose highest in a row is 1 on average."""
+    scores = centred_rows(scores)
+    return scores / scores.amax(1).mean().clamp(min=TINY)
+
+
+def _best_reading(readings: Sequence[Tensor], labels: Tensor) -> Tensor:
+    """The zero-shot scores that fit the labels best, times the square of that fit.
+
+    Each class's scores are standardised, so that an odd name can neither empty its class nor flood it.
+    """
+    best = 0.0, torch.zeros(())
+    for logits in map(centred_rows, readings):
+        scores = _unit_peaks(F.normalize(logits - logits.mean(0), dim=0))
+        best = max(best, (correlation(scores, labels), scores), key=lambda found: found[0])
+    return best[0] ** 2 * best[1]

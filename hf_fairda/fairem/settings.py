@@ -19,9 +19,7 @@ class FairEMSettings:
     zero_shot_weight: float = 1.0
     density_start: bool = True
     discount_drift: bool = True
-    source_vote: bool = True
     adapt_shares: bool = True
-    soft_labels: bool = True
     lift_doubtful: bool = True
     mute_absent: bool = False
     shift_test: bool = True

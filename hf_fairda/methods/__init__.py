@@ -46,6 +46,8 @@ def build_method(method: str | Method | type[Method], settings: str | Mapping[st
     kind = _checked(method, name) if isinstance(method, type) else METHODS.get(base) or _imported(base)
     own, vill = _setting_types(kind), _setting_types(Vill)
     for key in given:
+        if key in kind.retired_settings:
+            raise FairDAError(f"'{key}' is no longer a setting of {base}. Leave it out.")
         if key not in own and key in vill and not with_vill:
             raise FairDAError(f"'{key}' is a setting of VILL. Use --method {base}+vill.")
         if key not in own | vill:

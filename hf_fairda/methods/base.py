@@ -1,5 +1,6 @@
 """The one class that every method extends, and the objects it is given."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, Self, dataclass_transform
 
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from hf_fairda.fairem import FairEM, Labelling
 from hf_fairda.methods.vill import Vill
 from hf_fairda.models.heads import Head, MLPHead, Outputs
 from hf_fairda.runtime.devices import Runtime
@@ -33,6 +35,8 @@ class Task:
         runtime: The device and the backbone's precision.
         teacher_labels: A teacher's pseudo-label for each target row, where there is one.
         feature_parts: How many pooled vectors of equal width stand side by side in the features.
+        teaching: The same with its soft labels, for FairEM.
+        read_names: From the backbone's features to logits for the classes' names, where it reads text.
         clip_text: The text tower, where the backbone is a timm CLIP.
         prompt_shape: (blocks, width), where the backbone takes visual prompts.
 
@@ -52,6 +56,8 @@ class Task:
     runtime: Runtime
     teacher_labels: Tensor | None = None
     feature_parts: int = 1
+    teaching: Labelling | None = None
+    read_names: Callable[[Tensor], Tensor] | None = None
     clip_text: "ClipText | None" = None
     prompt_shape: tuple[int, int] | None = None
 
@@ -153,6 +159,10 @@ class Method(_Configured):
     uses_target: ClassVar[bool] = True
     #: Strongly augmented copies of the target batch, which arrive as `Batch.target_views`.
     extra_views: ClassVar[int] = 0
+    #: What `--backbone auto` means for a method that does not work on every backbone.
+    usual_backbone: ClassVar[str | None] = None
+    #: Settings of earlier releases, which their recipes still hold.
+    retired_settings: ClassVar[tuple[str, ...]] = ()
 
     balanced_source: bool = False
 
@@ -221,8 +231,12 @@ class Method(_Configured):
         """Group the target's rows, to draw every group equally often. It is read after `prepare` and `refresh`."""
         return None
 
+    def labeller(self) -> FairEM | None:
+        """Offer a solver, to be taught by all the encoders of `--backbone auto`. Otherwise it only chooses one."""
+        return None
+
     def target_posterior(self) -> Tensor | None:
-        """Offer FairEM's [N, C] posterior on the final features, if `prepare` made it. The estimates then reuse it."""
+        """Offer FairEM's [N, C] posterior, if `prepare` has one for the final model. The estimates then reuse it."""
         return None
 
     def source_losses(self, batch: Batch) -> dict[str, Tensor]:

@@ -7,17 +7,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from hf_fairda.fairem import FairEM, FairEMSettings, balanced_rows, coverage
+from hf_fairda.fairem import ENOUGH_COVERAGE, Encoded, FairEM, FairEMSettings, balanced_rows
 from hf_fairda.methods.base import Batch, Method, Predictor, Schedule, Task
 from hf_fairda.models.heads import Head, MLPHead
 
 _UNUSED = -100
-_ENOUGH_COVERAGE = 0.5
 
 
 class FairEMMethod(Method, FairEMSettings):
     name: ClassVar[str] = "fairem"
     citation: ClassVar[str] = "FairEM, the default method of hf_fairda"
+    retired_settings: ClassVar[tuple[str, ...]] = ("source_vote", "soft_labels")
 
     balanced_source: bool = True
 
@@ -46,21 +46,17 @@ class FairEMMethod(Method, FairEMSettings):
     def prepare(self, task: Task, head: Head, predict: Predictor) -> None:
         assert isinstance(head, MLPHead)
         source, target = predict.backbone_features("source"), predict.backbone_features("target")
-        if task.teacher_labels is not None:
-            posterior = torch.zeros(len(target), task.num_classes).scatter_(1, task.teacher_labels[:, None], 1.0)
-        else:
-            zero_shot = task.clip_text.load(task.class_names).zero_shot(target) if task.clip_text else None
-            sources, targets = source.chunk(task.feature_parts, dim=1), target.chunk(task.feature_parts, dim=1)
-            posterior = self.solver.label_target(sources, task.source_labels, targets, task.num_classes, zero_shot)
-            self._posterior = posterior if task.frozen else None
-        self.pseudo_labels.copy_(posterior.argmax(1))
-        if (
-            task.steps
-            and not self.mute_absent
-            and coverage(source, task.source_labels, target, posterior.argmax(1)) < _ENOUGH_COVERAGE
-        ):
+        if (labelling := task.teaching) is None:
+            encoded = Encoded(source, target, task.feature_parts, task.read_names(target) if task.read_names else None)
+            labelling = self.solver.label_target([encoded], task.source_labels, task.num_classes)
+        self._posterior = labelling.clusters if task.frozen else None
+        self.pseudo_labels.copy_(labelling.posterior.argmax(1))
+        if labelling.coverage < ENOUGH_COVERAGE and not self.mute_absent:
             self.pseudo_labels.fill_(_UNUSED)  # Steps would learn that all the target's images are of its few classes.
-        head.set_affine(*self.solver.fit_head(source, task.source_labels, target, posterior))
+        head.set_affine(*self.solver.fit_head(source, task.source_labels, target, labelling))
+
+    def labeller(self) -> FairEM:
+        return self.solver
 
     def target_posterior(self) -> Tensor | None:
         return self._posterior

@@ -16,6 +16,7 @@ from hf_fairda.models.heads import Head, Outputs
 class Pda(Method):
     name: ClassVar[str] = "pda"
     citation: ClassVar[str] = "Bai et al. 2024 (PDA)"
+    usual_backbone: ClassVar[str] = "timm/resnet50_clip.openai"
 
     #: Where target labels come from. "learnt" ones start after the first epoch.
     pseudo_labels: Literal["learnt", "zero_shot"] = "learnt"

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from transformers.modeling_outputs import ImageClassifierOutput
 
-from hf_fairda.config.arguments import DEFAULT_BACKBONE
+from hf_fairda.config.arguments import AUTO, DEFAULT_BACKBONE
 from hf_fairda.data.depth import FULL_RANGE, Scale
 from hf_fairda.data.labels import class_names
 from hf_fairda.errors import FairDAError
@@ -90,6 +90,8 @@ def load_model(
         >>> model = load_model("timm/resnet50.tv_in1k", labels=["cat", "dog"], freeze_backbone=False)
         >>> adapted = load_model("out/model")
     """
+    if name == AUTO:
+        raise FairDAError("`auto` chooses by the images, so it is for `adapt` and `train`. Name a backbone here.")
     names = None if labels is None else class_names(labels)
     if names is not None and len(set(names)) < max(2, len(names)):
         raise FairDAError(f"A classifier needs two or more classes with different names, not {names}.")

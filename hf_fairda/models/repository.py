@@ -71,6 +71,10 @@ class Repository:
     def is_timm(self) -> bool:
         return "architecture" in self.config and self.config.get("model_type") in (None, "timm_wrapper")
 
+    def fetch(self, patterns: list[str]) -> Path:
+        """The folder, with those of these files that the model has."""
+        return self._download(patterns) if self.hub_id else self.folder
+
     def _read(self, name: str) -> dict[str, Any]:
         if not (record := read_record(self.folder / name)):
             raise FairDAError(f"{self.folder / name} is damaged: it is not a JSON object.")

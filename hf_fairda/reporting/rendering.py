@@ -10,6 +10,8 @@ from markupsafe import Markup
 from hf_fairda.errors import counted, printable
 from hf_fairda.evaluation.results import Results
 from hf_fairda.reporting.wording import (
+    backbone_choice,
+    baseline_note,
     checkpoint_choice,
     classes_by_accuracy,
     classes_by_risk,
@@ -43,6 +45,8 @@ def shared_values(results: Results) -> dict[str, Any]:
         "marked": marked_count(results),
         "num_classes": len(results["class_names"]),
         "estimates_note": results["estimates"]["note"] if "estimates" in results else "",
+        "baseline_note": baseline_note(results["run"]),
+        "backbone_choice": backbone_choice(results["run"]),
         "oracle": is_oracle(results),
         "checkpoint": checkpoint_choice(results["run"]),
     }

@@ -86,13 +86,15 @@ def _tables(cells: list[Cell], finished: Finished, metrics: Sequence[str]) -> It
 def _backbone(results: Results) -> str:
     run = results["run"]
     taught = f", taught by {' + '.join(run['teacher'])}" if run["teacher"] else ""
-    return f"{run['backbone']}, {'frozen' if run['freeze_backbone'] else 'fine-tuned'}{taught}"
+    backbone = "auto" if "auto" in run and "auto" not in run["teacher"] else run["backbone"]
+    return f"{backbone}, {'frozen' if run['freeze_backbone'] else 'fine-tuned'}{taught}"
 
 
 def _spread(scores: np.ndarray, seeds: int) -> str:
     if not len(scores):
         return _MISSING
-    spread = f" ± {scores.std(ddof=1):.1f}" if len(scores) > 1 else ""
+    # Seeds that change nothing, as FairEM's on whole domains, measure no spread.
+    spread = f" ± {scores.std(ddof=1):.1f}" if np.ptp(scores) else ""
     return f"{scores.mean():.1f}{spread}" + (f" ({len(scores)} of {seeds} seeds)" if len(scores) < seeds else "")
 
 

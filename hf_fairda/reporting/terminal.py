@@ -6,6 +6,7 @@ from typing import NamedTuple
 from hf_fairda.errors import counted, listed, printable
 from hf_fairda.evaluation.results import Results
 from hf_fairda.reporting.wording import (
+    backbone_choice,
     checkpoint_choice,
     classes_by_accuracy,
     classes_by_risk,
@@ -60,7 +61,7 @@ def _heading(results: Results) -> Section:
     if "run" not in results:
         return Section()
     run = results["run"]
-    lines = [f"{run['method']} on {run['backbone']}: {run['source']} -> {run['target']}"]
+    lines = [f"{run['method']} on {run['backbone']}: {run['source']} -> {run['target']}", *backbone_choice(run)]
     return Section(lines=lines + [f"Checkpoint: {checkpoint_choice(run)}."] * (run["checkpoint_selection"] != "last"))
 
 
@@ -70,7 +71,7 @@ def _scores(results: Results) -> Section:
             "": score.title,
             "score": percent(score.value),
             "95% interval": " to ".join(map(percent, score.interval or [])),
-            "source only": "" if score.baseline is None else percent(score.baseline),
+            "baseline": "" if score.baseline is None else percent(score.baseline),
             "change": "" if score.baseline is None else f"{100 * (score.value - score.baseline):+.1f}",
         }
         for score in headline(results)
@@ -84,7 +85,7 @@ def _worst_classes(results: Results) -> Section:
         {
             "class": row.name,
             "accuracy": percent(row.value),
-            "source only": "" if row.baseline is None else percent(row.baseline),
+            "baseline": "" if row.baseline is None else percent(row.baseline),
             "images": f"{row.images:,}",
             "often taken for": row.confusion or "",
         }

@@ -99,3 +99,25 @@ def checkpoint_choice(run: RunDescription) -> str:
 
 def percent(fraction: float) -> str:
     return f"{100 * fraction:.1f}"
+
+
+def backbone_choice(run: RunDescription) -> list[str]:
+    """What `auto` took and why, and who labelled the target."""
+    sentences = []
+    if "auto" in run:
+        best, *others = run["auto"]["encoders"]
+        rivals = " and ".join(f"{other['transfer']:.2f} for {other['name']}" for other in others)
+        sentences.append(
+            f"Auto chose {best['name']}, whose source classes best foresee how the target's images cluster: "
+            f"{best['transfer']:.2f} of 1, against {rivals}."
+        )
+        agreement = f"{run['auto']['agreement']:.0%}"
+        sentences += [f"{name} was not needed: the others agree on {agreement}." for name in run["auto"]["skipped"]]
+    if run.get("labelled_by"):
+        sentences.append(f"The target's pseudo-labels came from {', '.join(run['labelled_by'])}.")
+    return sentences
+
+
+def baseline_note(run: RunDescription) -> str:
+    centring = ", with the target moved to the source's mean" if run.get("baseline") else ""
+    return f"The baseline is a linear classifier of the source on the same frozen features{centring}."

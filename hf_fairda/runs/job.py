@@ -13,13 +13,13 @@ from hf_fairda.errors import printable
 from hf_fairda.evaluation.results import Findings, Results, RunDescription
 from hf_fairda.evaluation.scores import check_worst_n
 from hf_fairda.methods import build_method
-from hf_fairda.models.classifier import load_model
+from hf_fairda.runs.encoders import choose_encoders
 from hf_fairda.runs.folder import RunFolder, Start
 from hf_fairda.runs.settings import run_recipe
 from hf_fairda.runs.writer import RunWriter
 from hf_fairda.runtime.processes import taking_turns
 from hf_fairda.training.adaptation import Adaptation
-from hf_fairda.training.teacher import add_pseudo_labels
+from hf_fairda.training.data import TrainingData
 
 
 class Job:
@@ -69,31 +69,20 @@ class Job:
         return domains
 
     def _set_up(self, domains: Domains) -> Adaptation:
-        run, args, target = self.run, self.args, domains.target
-        with taking_turns(goes_first=args.local_process_index == 0):
-            model = load_model(
-                run.backbone,
-                domains.class_names,
-                freeze_backbone=run.freeze_backbone,
-                image_size=run.image_size,
-                crop_pct=run.crop_pct,
-                squash=run.squash,
-                token=args.hub_token,
-            )
-        if run.teacher:
-            how: dict[str, Any] = {"runtime": args.runtime, "token": args.hub_token, "quiet": args.disable_tqdm}
-            target = add_pseudo_labels(domains.source, target, run.teacher, **how)
+        run, args = self.run, self.args
+        data = TrainingData.read(domains.source, domains.target, domains.class_names)
+        model, data, encoders = choose_encoders(run, args, self.method, data, domains.class_names)
         described: RunDescription = {
             "source": describe_spec(run.source),
             "target": describe_spec(run.target),
             "eval_data": describe_spec(run.target if run.eval_data is None else run.eval_data),
-            "teacher": [Path(name).resolve().name if Path(name).exists() else name for name in run.teacher or ()],
             "imbalance_ratio": run.imbalance_ratio,
             "tail": run.tail,
+            **encoders,
         }
         duplicates = [list(pair) for pair in domains.duplicates]
         findings: Findings = {"unreadable": domains.unreadable, "duplicates": duplicates, "notes": domains.notes}
-        adaptation = Adaptation(model, self.method, args, domains.source, target, described, findings)
+        adaptation = Adaptation(model, self.method, args, data, domains.target, described, findings)
         adaptation.check_evaluation(domains.evaluation)
         return adaptation
 

@@ -8,12 +8,12 @@ from typing import Any
 import yaml
 from datasets import Dataset, DatasetDict
 
-from hf_fairda.config.arguments import DEFAULT_METHOD, FairDAArguments, RunArguments
+from hf_fairda.config.arguments import AUTO, DEFAULT_METHOD, FairDAArguments, RunArguments
 from hf_fairda.config.options import typed_options
 from hf_fairda.config.recipes import read_recipe
 from hf_fairda.config.values import convert, parse_pairs
 from hf_fairda.errors import FairDAError
-from hf_fairda.methods import base_name, build_method, imports_code, method_spec
+from hf_fairda.methods import METHODS, base_name, build_method, imports_code, method_spec
 from hf_fairda.methods.base import Method
 from hf_fairda.runtime.files import FORMAT_VERSION
 
@@ -58,6 +58,8 @@ def resolve_options(flags: dict[str, Any]) -> dict[str, Any]:
         # The recipe's method was replaced, so its settings count only where the new one has them too.
         settings = build_method(objects.get("method", method)).settings
         inherited = {key: value for key, value in inherited.items() if key in settings}
+    retired = getattr(METHODS.get(base_name(method)), "retired_settings", ())
+    inherited = {key: value for key, value in inherited.items() if key not in retired}
     if flags.get("tail") == "reversed" and options.get("imbalance_ratio") is None:
         raise FairDAError("--tail reversed orders a long tail, so it needs --imbalance_ratio.")
     return options | objects | {"method_args": inherited | parse_pairs(flags.get("method_args"))}
@@ -72,9 +74,10 @@ def run_recipe(options: dict[str, Any], run: RunArguments, resolved: FairDAArgum
     """The text of `run.yaml`, which repeats the run from any working directory."""
     settings = {field.name: getattr(run, field.name) for field in fields(run)}
     settings |= {"method": method_spec(method), "method_args": method.settings}
-    for name in (*_DOMAINS, "data_root", "backbone"):
+    for name in (*_DOMAINS, "data_root", *["class_prompts"] * isinstance(run.class_prompts, str)):
         settings[name] = _anchored(settings[name])
-    settings["teacher"] = run.teacher and [_anchored(name) for name in run.teacher]
+    models = [name if name == AUTO else _anchored(name) for name in (run.backbone, *(run.teacher or ()))]
+    settings |= {"backbone": models[0], "teacher": models[1:] or None}
     settings |= {name: getattr(resolved, name) for name in _RESOLVED}
     settings |= {
         name: value

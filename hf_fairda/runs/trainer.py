@@ -22,6 +22,7 @@ from hf_fairda.runs.upload import check_upload, upload
 from hf_fairda.runs.writer import RunWriter
 from hf_fairda.runtime.processes import on_first
 from hf_fairda.training.adaptation import Adaptation
+from hf_fairda.training.data import TrainingData
 from hf_fairda.training.trainer import AdaptationTrainer
 
 
@@ -66,7 +67,8 @@ class FairDATrainer(AdaptationTrainer):
         if not isinstance(model, ImageClassifier) or not isinstance(args, FairDAArguments):
             raise FairDAError("FairDATrainer takes a model from `load_model` and `FairDAArguments`.")
         source, target = (as_dataset(spec, model.labels) for spec in (train_dataset, target_dataset))
-        adaptation = Adaptation(model, build_method(method, method_args), args, source, target)
+        method, data = build_method(method, method_args), TrainingData.read(source, target, model.labels)
+        adaptation = Adaptation(model, method, args, data, target)
         super().__init__(adaptation, eval_dataset, train_dataset=source, **trainer_options)
         self._folder = RunFolder(args.output_dir)
         if args.push_to_hub:

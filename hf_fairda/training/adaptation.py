@@ -42,14 +42,13 @@ class Adaptation:
         model: ImageClassifier,
         method: Method,
         args: FairDAArguments,
-        source: Dataset,
+        data: TrainingData,
         target: Dataset,
         described: RunDescription | None = None,
         findings: Findings | None = None,
     ) -> None:
         self.method, self.class_names, self._users_model = method, model.labels, model
         self._described, self._findings = described or {}, findings or {}
-        data = TrainingData.read(source, target, model.labels)
         self.schedule = method.schedule(model.frozen)
         self.args, steps_per_epoch = resolve_arguments(args, self.schedule, len(data.source))
         if not self.args.max_steps and (idle := idle_settings(args, self.schedule)):
@@ -174,7 +173,7 @@ class Adaptation:
             "backbone": classifier.name,
             "base_model": classifier.hub_id,
             "freeze_backbone": classifier.frozen,
-            "teacher": [] if self.data.teacher_labels is None else ["a pseudo_label column"],
+            "teacher": [] if self.data.teaching is None else ["a pseudo_label column"],
             "source": "a labelled dataset",
             "target": "an unlabelled dataset",
             "eval_data": "an evaluation dataset",

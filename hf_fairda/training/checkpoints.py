@@ -100,6 +100,8 @@ def differences(record: Path, identity: dict[str, Any]) -> list[str]:
         ranges = [pair for pair in identity[PIXEL_RANGES] if pair in ([0, 1], [0, FULL_RANGE.white])]
         settings = {name: value for name, value in stored.get("method_args", {}).items() if name != "mute_absent"}
         stored = stored | {PIXEL_RANGES: ranges, "method_args": settings}
+        # It also knew teachers by the labels that its own solver made.
+        stored |= {"teacher": None} if identity["teachers"] else {}
     return [name for name, value in stored.items() if not _agrees(value, identity.get(name))]
 
 

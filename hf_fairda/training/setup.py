@@ -3,16 +3,20 @@
 import copy
 import math
 from dataclasses import fields
+from functools import partial
 
 import torch
 from transformers import set_seed
 
 from hf_fairda.config.arguments import FairDAArguments
 from hf_fairda.data.pairing import RowStream
+from hf_fairda.data.prompts import class_prompts
 from hf_fairda.errors import FairDAError
+from hf_fairda.features.names import zero_shot
 from hf_fairda.features.store import FeatureStore
 from hf_fairda.methods.base import Method, Schedule, Task
 from hf_fairda.models.classifier import ImageClassifier
+from hf_fairda.models.clip.text import ClipText
 from hf_fairda.runtime.channels_last import use_channels_last
 from hf_fairda.training.batches import FeatureInputs, ImageInputs, Inputs, PairedBatches
 from hf_fairda.training.data import TrainingData
@@ -73,7 +77,9 @@ def build_model(
         runtime=args.runtime,
         teacher_labels=data.teacher_labels,
         feature_parts=backbone.parts,
-        clip_text=backbone.clip_text,
+        teaching=data.teaching,
+        read_names=partial(zero_shot, backbone.text, class_prompts(classifier.labels)) if backbone.text else None,
+        clip_text=backbone.text if isinstance(backbone.text, ClipText) else None,
         prompt_shape=backbone.prompt_shape(),
     )
     set_seed(args.seed)

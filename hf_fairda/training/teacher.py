@@ -4,17 +4,17 @@ import os
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 from datasets import ClassLabel, Dataset
 
+from hf_fairda.config.arguments import AUTO
 from hf_fairda.data.labels import UNLABELLED, present_classes, row_classes
 from hf_fairda.data.load import Spec, as_dataset
+from hf_fairda.data.prompts import class_prompts
 from hf_fairda.data.storage import take_rows, with_column
 from hf_fairda.errors import FairDAError
-from hf_fairda.fairem import FairEM, balanced_rows
-from hf_fairda.features.store import FeatureStore
-from hf_fairda.models.classifier import load_model
+from hf_fairda.fairem import FairEM
 from hf_fairda.runtime.devices import Runtime
+from hf_fairda.training.committee import Committee, Loader
 from hf_fairda.training.data import PSEUDO_LABEL, TrainingData
 
 
@@ -32,7 +32,7 @@ def add_pseudo_labels(
     Args:
         source: The labelled domain. Rows without a label are left out.
         target: The domain to label. Its own labels are not read.
-        teachers: One backbone or several, as `load_model` takes them.
+        teachers: One backbone or several, as `load_model` takes them, or `"auto"`.
         runtime: The device and precision. By default, the fastest.
         token: For a private model.
         quiet: Show no progress bar.
@@ -41,7 +41,7 @@ def add_pseudo_labels(
         `target` with a `pseudo_label` column.
 
     Example:
-        >>> taught = add_pseudo_labels(source, target, "facebook/dinov2-base")
+        >>> taught = add_pseudo_labels(source, target, "auto")
     """
     source, teachers = as_dataset(source), [teachers] if isinstance(teachers, str | os.PathLike) else teachers
     if "label" not in source.column_names or not teachers:
@@ -51,17 +51,10 @@ def add_pseudo_labels(
     source = take_rows(source, np.flatnonzero([name is not None for name in classes]))
     target = as_dataset(target, names)
     untaught = target.remove_columns(PSEUDO_LABEL) if PSEUDO_LABEL in target.column_names else target
-    solver, data = FairEM(), TrainingData.read(source, untaught, names)
-    data = data.with_source_rows(balanced_rows(data.source_labels, solver.max_rows))
-    sources, targets, zero_shots = (list[torch.Tensor]() for _ in range(3))
-    for teacher in teachers:
-        backbone = load_model(teacher, names, token=token).backbone
-        store = FeatureStore(backbone, runtime or Runtime.best(), quiet)
-        sources += store.cached(data.source).chunk(backbone.parts, dim=1)
-        targets += store.cached(data.target).chunk(backbone.parts, dim=1)
-        if backbone.clip_text:
-            zero_shots.append(backbone.clip_text.load(names).zero_shot(store.cached(data.target)))
-    zero_shot = torch.stack(zero_shots).mean(0).log_softmax(1) if zero_shots else None
-    posterior = solver.label_target(sources, data.source_labels, targets, len(names), zero_shot)
-    column = data.target.restore(posterior.argmax(1).numpy())
+    data = TrainingData.read(source, untaught, names)
+    committee = Committee(data, class_prompts(names), FairEM(), runtime or Runtime.best(), quiet)
+    loader = Loader(names, token)
+    models = [loader.named(name) for name in teachers if name != AUTO]
+    models += committee.choose(loader.candidate, described=False)[0] if AUTO in teachers else []
+    column = data.target.restore(committee.label(models).posterior.argmax(1).numpy())
     return with_column(target, PSEUDO_LABEL, column, ClassLabel(names=names), blank=UNLABELLED)

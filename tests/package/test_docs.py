@@ -2,7 +2,6 @@
 
 import re
 import shlex
-import shutil
 from dataclasses import fields
 from pathlib import Path
 
@@ -28,13 +27,9 @@ def blocks(name, language):
 
 
 @pytest.fixture
-def stand_ins(backbone, tmp_path, monkeypatch):
-    """A folder with a Hub id's name is loaded in the Hub model's place."""
+def stand_ins(hub_stand_ins, tmp_path):
     for seed, domain in enumerate(["amazon", "dslr", "webcam"]):
         write_domain(tmp_path / "office31" / domain, (9, 6, 4), seed=seed)
-    shutil.copytree(backbone("dinov2"), tmp_path / "facebook/dinov2-base")
-    shutil.copytree(backbone("timm_cnn"), tmp_path / "timm/resnet50.tv_in1k")
-    monkeypatch.chdir(tmp_path)
     return tmp_path
 
 

@@ -69,7 +69,7 @@ def test_a_labelled_run_shows_everything_and_is_reproducible(page):
     parts = sections(html)
 
     assert list(parts) == ["classes", "mistakes", "review", "confusions", "shares", "features", "losses", "run"]
-    tile = re.search(r'id="worst_5">(.*?)Source only ([\d.]+)', html, re.S)
+    tile = re.search(r'id="worst_5">(.*?)Baseline ([\d.]+)', html, re.S)
     assert f">{100 * results['worst_5']:.1f}<" in tile[1] and tile[2] == f"{100 * results['baseline']['worst_5']:.1f}"
     marked = re.findall(r'<tr class="marked"><th scope="row">(\w+)', parts["classes"])
     accuracies = sorted(score["accuracy"] for score in results["per_class"].values())

@@ -52,6 +52,16 @@ def write_timm_clip(folder):
     (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
 
 
+def write_tokenizer(folder):
+    import tokenizers
+    from transformers import PreTrainedTokenizerFast
+
+    words = {word: index for index, word in enumerate(["<pad>", "<unk>", *CLASSES, "a", "photo", "of", "sky"])}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(words, "<unk>"))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    PreTrainedTokenizerFast(tokenizer_object=tokenizer, pad_token="<pad>").save_pretrained(folder)
+
+
 def write_transformers(folder, family):
     import transformers as hf
 
@@ -63,6 +73,12 @@ def write_transformers(folder, family):
         text = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
         model = hf.CLIPModel(hf.CLIPConfig(text_config=text, vision_config=small, projection_dim=24))
         processor = hf.CLIPImageProcessor(**cropping)
+    elif family == "siglip":
+        text = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+        text |= {"vocab_size": 16, "max_position_embeddings": 8, "bos_token_id": None, "eos_token_id": None}
+        model = hf.SiglipModel(hf.SiglipConfig(text_config=text, vision_config=small))
+        processor = hf.SiglipImageProcessor(size={"height": 32, "width": 32}, resample=2)
+        write_tokenizer(folder)
     elif family == "transformers_vit":
         model = hf.ViTForImageClassification(hf.ViTConfig(**small, num_labels=7))
         processor = hf.ViTImageProcessor(size={"height": 32, "width": 32})

@@ -234,7 +234,7 @@ def test_a_checkpoint_cannot_run_code(trainer_for, tmp_path):
     assert not list(tmp_path.rglob("*.bin"))
     torch.save(Touch(), tmp_path / "checkpoint-6/optimizer.pt")
     with pytest.raises(pickle.UnpicklingError):
-        trainer_for(output_dir=tmp_path).train(True)
+        trainer_for(output_dir=tmp_path, max_steps=8).train(True)
     assert not (tmp_path / "touched").exists()
 
 

@@ -5,16 +5,14 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import torch
 import xxhash
 from torch import Tensor, nn
 
 from hf_fairda.models.preprocessing import Preprocessing
-
-if TYPE_CHECKING:
-    from hf_fairda.models.clip.text import ClipText
+from hf_fairda.models.text import TextTower
 
 
 class Backbone(nn.Module, ABC):
@@ -24,7 +22,7 @@ class Backbone(nn.Module, ABC):
     network: Any
     preprocessing: Preprocessing
     dim: int
-    clip_text: "ClipText | None" = None
+    text: TextTower | None = None
     #: How many pooled vectors of equal width stand side by side in the features.
     parts = 1
 
@@ -37,7 +35,7 @@ class Backbone(nn.Module, ABC):
 
     @abstractmethod
     def save_stock(self, folder: Path, weight: Tensor, bias: Tensor, labels: Sequence[str]) -> bool:
-        """Save as the library's own classifier with this affine head; `False` where it has no such classifier."""
+        """Save as a timm or transformers classifier with this affine head; `False` where there is none."""
 
     @abstractmethod
     def checkpoint_activations(self) -> None: ...

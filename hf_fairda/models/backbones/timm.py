@@ -62,7 +62,7 @@ class TimmBackbone(Backbone):
         # A CLIP tower's "classifier" is its projection into the space that it shares with text.
         backbone = cls(network, architecture, model_args, classifier if clip and classifier else nn.Identity())
         backbone.preprocessing = preprocessing
-        backbone.clip_text = ClipText(repository.folder / CLIP_WEIGHTS, clip) if clip else None
+        backbone.text = ClipText(repository.folder / CLIP_WEIGHTS, clip) if clip else None
         return backbone, None if clip else classifier
 
     @classmethod

@@ -13,6 +13,7 @@ from hf_fairda.errors import FairDAError
 from hf_fairda.models.backbones.base import Backbone, as_one_layer
 from hf_fairda.models.preprocessing import Geometry, ProcessorPreprocessing
 from hf_fairda.models.repository import Repository, quiet_loading
+from hf_fairda.models.text import TransformersText
 
 # How features are read: the input of the stock classifier's last layer, CLIP's embedding, or a bare model's pooling.
 _LOADERS = {
@@ -20,6 +21,7 @@ _LOADERS = {
     "clip": "CLIPVisionModelWithProjection",
     "pooled": "AutoModel",
 }
+_SIGLIP = "siglip_vision_model"
 _NOT_ARCHITECTURE = {"_name_or_path", "id2label", "label2id", "architectures", "transformers_version", "problem_type"}
 
 
@@ -56,8 +58,13 @@ class TransformersBackbone(Backbone):
         if lost := [key for key in missing if key.rpartition(".")[0] not in last_layers]:
             raise FairDAError(f"{repository.name} lacks {len(lost)} of its encoder's tensors, such as {lost[0]}.")
         classifier = None if missing else as_one_layer([network.get_submodule(name) for name in last_layers])
+        if config.model_type == _SIGLIP and geometry.image_size:
+            from hf_fairda.models.backbones.siglip import resize_positions
+
+            resize_positions(network, geometry.image_size)
         backbone = cls(network, reading)
         backbone.preprocessing = ProcessorPreprocessing(repository.folder, geometry)
+        backbone.text = TransformersText.of(repository)
         return backbone, classifier
 
     @classmethod
@@ -85,6 +92,11 @@ class TransformersBackbone(Backbone):
         self.network.gradient_checkpointing_enable()
 
     def save_stock(self, folder: Path, weight: Tensor, bias: Tensor, labels: Sequence[str]) -> bool:
+        if self.network.config.model_type == _SIGLIP and isinstance(self.preprocessing, ProcessorPreprocessing):
+            from hf_fairda.models.backbones.siglip import as_timm
+
+            twin = as_timm(self.network, self.preprocessing)
+            return twin is not None and twin.save_stock(folder, weight, bias, labels)
         if len(self.last_layers) != 1:
             return False
         network = self.light_copy().network.to(memory_format=torch.contiguous_format)

@@ -10,22 +10,34 @@ from safetensors import safe_open
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from hf_fairda.models.text import TEXTS_AT_ONCE, TextTower
+
 _PREFIX = "a photo of a"
 
 
 @dataclass(frozen=True)
-class ClipText:
-    """Where the text tower of a CLIP backbone is, so that it is loaded only when wanted."""
+class ClipText(TextTower):
+    """A timm CLIP's, which PDA can also put prompts into."""
 
     weights: Path
     config: dict[str, Any]
 
     def load(self, class_names: Sequence[str]) -> "ClassEncoder":
-        return ClassEncoder(self, class_names)
+        return ClassEncoder(self, _PREFIX, [f"{name.replace('_', ' ')}." for name in class_names])
+
+    @property
+    def files(self) -> list[Path]:
+        return [self.weights]
+
+    @torch.no_grad()
+    def embed(self, texts: Sequence[str]) -> Tensor:
+        starts = range(0, len(texts), TEXTS_AT_ONCE)
+        encoders = (ClassEncoder(self, "", texts[start : start + TEXTS_AT_ONCE]) for start in starts)
+        return torch.cat([encoder.logit_scale * encoder() for encoder in encoders])
 
 
 class ClassEncoder(nn.Module):
-    """Unit embeddings [C, d] of "a photo of a {class}.", with optional learnt tokens in place of the first words.
+    """Unit embeddings [C, d] of `prefix` followed by each ending, with optional learnt tokens as the first words.
 
     Attention is causal and the prompts share their first words, so all of them run as one sequence: the shared
     words once, then each class's own tokens, masked off from the other classes'. No padding is computed.
@@ -35,7 +47,7 @@ class ClassEncoder(nn.Module):
     mask: Tensor
     ends: Tensor
 
-    def __init__(self, source: ClipText, class_names: Sequence[str]) -> None:
+    def __init__(self, source: ClipText, prefix: str, endings: Sequence[str]) -> None:
         from open_clip.tokenizer import SimpleTokenizer
         from open_clip.transformer import QuickGELU, Transformer
 
@@ -54,11 +66,11 @@ class ClassEncoder(nn.Module):
         self.logit_scale = tensors["logit_scale"].exp().item()
 
         tokenizer = SimpleTokenizer()
-        tokens = [tokenizer.sot_token_id, *tokenizer.encode(_PREFIX)]
+        tokens = [tokenizer.sot_token_id, *tokenizer.encode(prefix)]
         shared = len(tokens)
         positions, owners, ends = list(range(shared)), [-1] * shared, []
-        for index, name in enumerate(class_names):
-            words = tokenizer.encode(f"{name.replace('_', ' ')}.")[: text["context_length"] - shared - 1]
+        for index, ending in enumerate(endings):
+            words = tokenizer.encode(ending)[: text["context_length"] - shared - 1]
             tokens += [*words, tokenizer.eot_token_id]
             positions += range(shared, shared + len(words) + 1)
             owners += [index] * (len(words) + 1)

@@ -41,8 +41,9 @@ def export_model(classifier: ImageClassifier, folder: Path, files: Iterable[byte
     probes = list(islice((file for file in files if not is_thin(decode(file, min_side=1))), _PROBES)) or [_plain_file()]
     folder.mkdir(parents=True, exist_ok=True)
     affine = None if trained.needs_own_loader else trained.head.affine()
-    loader = trained.backbone.library
-    if not (affine and trained.backbone.save_stock(folder, *affine, trained.labels)) or _check(trained, folder, probes):
+    if affine and trained.backbone.save_stock(folder, *affine, trained.labels) and not _check(trained, folder, probes):
+        loader = "timm" if "architecture" in read_record(folder / CONFIG) else "transformers"
+    else:
         loader = "hf_fairda.pipeline" if trained.needs_own_loader else "hf_fairda"
         (folder / PROCESSOR_CONFIG).unlink(missing_ok=True)
         _save_portable(trained, folder)

@@ -12,7 +12,6 @@ from typing import Any
 import xxhash
 
 from hf_fairda import __version__
-from hf_fairda.config.arguments import DEFAULT_BACKBONE
 from hf_fairda.config.recipes import read_recipe
 from hf_fairda.config.values import convert, parse_pairs
 from hf_fairda.data.catalogue import BENCHMARKS, parse_benchmark_spec
@@ -145,7 +144,8 @@ def _contents(options: dict[str, Any], seen: dict[str, Any]) -> list[Any]:
     specs = [options[name] for name in ("source", "target", "eval_data") if options.get(name)]
     kind = type(build_method(options["method"]))
     code = inspect.getsourcefile(kind) if imports_code(options["method"]) else None
-    paths = [options.get("backbone", DEFAULT_BACKBONE), *(options.get("teacher") or ()), *filter(None, [code])]
+    paths = [options.get("backbone"), options.get("class_prompts"), code, *(options.get("teacher") or ())]
+    paths = [path for path in paths if isinstance(path, str)]
     return [once(_domain_digest, spec, options.get("data_root")) for spec in specs] + [once(_digest, p) for p in paths]
 
 

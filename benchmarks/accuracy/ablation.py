@@ -117,9 +117,7 @@ def main() -> None:
     print_table(["Change", "Field suite", "Office-31", "Office-31, natural tail", "PACS, natural tail"], rows)
     changes = [*STEPS, *OF_SEVERAL, *({name: value} for name, values in CONSTANTS.items() for value in values)]
     variants = np.array([on_suite(*change.items()) for change in changes])
-    print(
-        f"\nField suite, each dataset with the best of {len(changes)} settings on the others: {cell(left_out(variants))}"
-    )
+    print(f"\nEach dataset with the best of {len(changes)} settings on the others: {cell(left_out(variants))}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Teaches a ResNet-50 with the encoders of `auto` on Webcam to Amazon, with a fifth of Amazon held out of adaptation."""
+"""Teaches a ResNet-50 with `auto` on Webcam to Amazon, with a fifth of Amazon held out of adaptation."""
 
 import tempfile
 

@@ -33,7 +33,7 @@ class FairEM(ClassifierMixin, BaseEstimator, FairEMSettings):
         dimensions: Principal directions kept, or 1.5 for each class where that is more.
         max_rows: Rows of each domain that the estimates use. Every target row is still labelled.
         shrinkage: How far a covariance moves towards a multiple of the identity. 1 turns whitening off.
-        source_share: The source's share of the final regression's loss.
+        source_share: The source's share of the head's logistic regression.
         zero_shot_weight: The weight of an encoder's reading of the class names, as far as that proves meaningful.
         density_start: Start from a shift between the domains that weighs clusters, not rows, equally.
         discount_drift: Whiten away the directions in which class centres differ between the domains.

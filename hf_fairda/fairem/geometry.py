@@ -13,6 +13,7 @@ _DIRECTION_ROWS = 4096
 _DENSITY_ROWS = 2048
 _MEANS_WEIGHT = 10
 _IMAGINED_ROWS = 2
+_ROUNDING = 1e-5
 _DENSITY_ROUNDS = _SUBSPACE_ROUNDS = 3
 _NARROW_WIDTH = 32
 _HEIGHT = 2.0  # In units of the source's spread.
@@ -84,6 +85,12 @@ def presence(mass: Tensor) -> Tensor:
     """Class weights that sum to 1: about equal for the classes that have rows, and 0 for the others."""
     present = mass / (mass + 1)
     return present / present.sum().clamp(min=TINY)
+
+
+def unit_scale(centred: Tensor, origin: Tensor) -> float:
+    """The factor that makes the rows 1 long on average, or 0 where they are constant up to rounding."""
+    length = float(centred.norm(dim=1).mean())
+    return 1 / length if length > _ROUNDING * float(origin.norm()) else 0.0
 
 
 def scatter(rows: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from .both_domains import Affine, regress_on_both
 from .geometry import (
     TINY,
     balanced_weights,
@@ -11,24 +12,19 @@ from .geometry import (
     presence,
     principal_directions,
     ramp,
-    scatter,
-    whitener,
+    unit_scale,
 )
-from .priors import absence_bias, softmax
+from .priors import absence_bias
 from .regression import regress
 from .sampling import balanced_rows
 from .settings import FairEMSettings
 
-Affine = tuple[Tensor, Tensor]
-
 _NEVER_PREDICTED = -1e4
 _PROBE_PENALTY, _PROBE_STEPS = 0.03, 40
-_HEAD_PENALTY, _HEAD_STEPS = 0.3, 20
-_LIFT_WEIGHT, _LEAST_SURENESS = 0.5, 0.1
+_HEAD_DIRECTIONS = 2  # Times those of the labelling.
 # The squared shift over what sampling alone would give: nothing to adapt to, and a clear shift.
 _NO_SHIFT, _CLEAR_SHIFT = 1.5, 3.0
 _WRONG_LABEL_NOISE = 0.002  # The effect of wrong pseudo-labels does not shrink with more rows.
-_ROUNDING = 1e-5
 
 
 @torch.no_grad()
@@ -41,7 +37,7 @@ def fit_probe(
     centred, labels = source[kept], labels[kept]
     weights = balanced_weights(labels)
     origin = weights @ centred
-    scale = _unit_scale(centred.sub_(origin), origin)
+    scale = unit_scale(centred.sub_(origin), origin)
     targets = one_hot(labels, len(known)) * weights[:, None]
     weight, bias = regress(centred.mul_(scale), targets, _PROBE_PENALTY, _PROBE_STEPS)
     return _on_raw_features(weight * scale, bias, origin, known, num_classes)
@@ -59,7 +55,7 @@ def fit_head(
     """Fit the [C, D] weight and [C] bias to export. A class without source rows is never predicted.
 
     1. Keep at most `max_rows` rows a domain, taken from the classes in turn.
-    2. Fit a regression to both domains: see `_regress_on_both`.
+    2. Fit a regression to both domains: see `regress_on_both`.
     3. Blend it with `fit_probe`'s, which takes over where the shift between the domains is no more than sampling
        noise (`shift_test`), and where the target lacks most classes: what it taught would harm them all.
     4. With `mute_absent`, keep the regression even then, and lower the bias of the classes that the target lacks.
@@ -71,7 +67,7 @@ def fit_head(
     labels, posterior = labels[kept], posterior[sample][:, known]
     source_rows, target_rows = source[kept], target[sample]
     origin = target_rows.mean(0)
-    basis = principal_directions(source_rows, labels, target_rows, settings.directions(len(known)))
+    basis = principal_directions(source_rows, labels, target_rows, _HEAD_DIRECTIONS * settings.directions(len(known)))
     source_rows.sub_(origin), target_rows.sub_(origin)
     pseudo_labels = posterior.argmax(1)
     trust = _shift_evidence(source_rows, labels, target_rows, pseudo_labels) if settings.shift_test else 1.0
@@ -80,43 +76,13 @@ def fit_head(
     head = None if trust == 1 else fit_probe(source, source_labels, num_classes, settings.max_rows)
     if trust > 0:
         source_rows, target_rows = source_rows @ basis, target_rows @ basis
-        weight, bias = _regress_on_both(source_rows, labels, target_rows, posterior, origin, settings)
+        weight, bias = regress_on_both(source_rows, labels, target_rows, posterior, origin, settings)
         adapted = _on_raw_features(weight @ basis.T, bias, origin, known, num_classes)
         head = adapted if head is None else (head[0].lerp(adapted[0], trust), head[1].lerp(adapted[1], trust))
     assert head
     if settings.mute_absent:
         head[1][known] += absence_bias(counts)
     return head
-
-
-def _regress_on_both(
-    source: Tensor, labels: Tensor, target: Tensor, posterior: Tensor, origin: Tensor, settings: FairEMSettings
-) -> Affine:
-    """Every class weighs the same, on rows whitened by the source's shrunk within-class covariance.
-
-    Within a class the source has `source_share` of the weight, and target rows share the rest by their posterior.
-    Then the bias of the classes that the regression is least sure of is raised (`lift_doubtful`).
-    """
-    classes, share = posterior.shape[1], settings.source_share
-    membership = one_hot(labels, classes)
-    white = whitener(scatter(source - class_means(source, membership)[labels]), settings.shrinkage)
-    source_weights = membership * (share / membership.sum(0))
-    target_weights = posterior * ((1 - share) / (posterior.sum(0) + 1))
-    whitened, targets = torch.cat([source, target]) @ white, torch.cat([source_weights, target_weights])
-    scale = _unit_scale(whitened, origin)
-    weight, bias = regress(whitened.mul_(scale), targets.div_(targets.sum(0) * classes), _HEAD_PENALTY, _HEAD_STEPS)
-    if settings.lift_doubtful:
-        bias = bias + _lift(softmax(torch.addmm(bias, whitened[len(source) :], weight.T)))
-    return scale * weight @ white.T, bias
-
-
-def _lift(posterior: Tensor) -> Tensor:
-    """[C]: a multiple of -log of each class's mean probability on its own mass, for the classes that the target has."""
-    mass = posterior.sum(0)
-    sureness = posterior.square().sum(0) / mass.clamp(min=TINY)
-    assigned = posterior.argmax(1).bincount(minlength=len(mass))
-    is_present = assigned / (assigned + 1)
-    return -_LIFT_WEIGHT * sureness.clamp(min=_LEAST_SURENESS).log() * is_present
 
 
 def _shift_evidence(source: Tensor, labels: Tensor, target: Tensor, pseudo_labels: Tensor) -> float:
@@ -131,12 +97,6 @@ def _shift_evidence(source: Tensor, labels: Tensor, target: Tensor, pseudo_label
     sampling_error = weights.square() @ (1 / counts + 1 / mass.clamp(min=1))
     noise = within_variance * (sampling_error + _WRONG_LABEL_NOISE)
     return ramp(float(shift.square().sum() / noise.clamp(min=TINY)), _NO_SHIFT, _CLEAR_SHIFT)
-
-
-def _unit_scale(centred: Tensor, origin: Tensor) -> float:
-    """The factor that makes the rows 1 long on average, or 0 where they are constant up to rounding."""
-    length = float(centred.norm(dim=1).mean())
-    return 1 / length if length > _ROUNDING * float(origin.norm()) else 0.0
 
 
 def _on_raw_features(weight: Tensor, bias: Tensor, origin: Tensor, known: Tensor, num_classes: int) -> Affine:

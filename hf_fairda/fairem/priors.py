@@ -23,16 +23,20 @@ def softmax(logits: Tensor) -> Tensor:
 
 
 def share_bias(logits: Tensor, prior_strength: float) -> Tensor:
-    """The [C] bias b that solves b = -pull x log(class mass under b, relative to even shares).
+    """The `evening_bias` that suits the predicted counts.
 
     Counts that are nearly even are most likely an even target plus errors, so a strong pull evens them out. Counts
     that are far from even are real, so the pull is `-prior_strength`, and rare or absent classes stop taking rows from
     large ones. The variance of the predicted counts' logarithms tells the two apart.
     """
-    rows, classes = logits.shape
-    spread = float(logits.argmax(1).bincount(minlength=classes).log1p().var(correction=0))
+    spread = float(logits.argmax(1).bincount(minlength=logits.shape[1]).log1p().var(correction=0))
     evenness = math.exp(-((spread / _EVEN_SPREAD) ** 2))
-    pull = evenness * _EVEN_PULL - (1 - evenness) * prior_strength
+    return evening_bias(logits, evenness * _EVEN_PULL - (1 - evenness) * prior_strength)
+
+
+def evening_bias(logits: Tensor, pull: float) -> Tensor:
+    """The [C] bias b that solves b = -pull x log(class mass under b, relative to even shares)."""
+    rows, classes = logits.shape
     posterior, bias = softmax(logits), torch.zeros(classes)
     for _ in range(_BIAS_STEPS):
         odds = bias.exp()

@@ -11,7 +11,7 @@ from .coverage import ENOUGH_COVERAGE, counted_coverage, coverage
 from .geometry import TINY, centred_rows, correlation, one_hot, relative_rarity
 from .head import fit_head
 from .member import Encoded, Member
-from .priors import share_bias, softmax
+from .priors import evening_bias, softmax
 from .sampling import CHUNK_ROWS, balanced_rows, sample_rows
 from .settings import FairEMSettings
 
@@ -21,7 +21,7 @@ _NAME_SCALE = 5.0
 _CLUSTER_FLOOR = 0.02  # So that a confident mistake can be outvoted.
 _CHECKS = 6
 _BALANCE = 0.5
-_PRIOR_STRENGTH = 0.4
+_PULL = 0.5
 _FINAL_SHARPNESS = 0.5
 _CERTAIN = 1e3
 
@@ -82,7 +82,7 @@ def pseudo_label(
 
     def vote(sharpness: float = 1.0) -> Tensor:
         logits = sharpness * (_SCORE_SCALE * _unit_peaks(weighted([member.scores for member in members])) + evidence)
-        return softmax(logits + share_bias(logits, _PRIOR_STRENGTH) if settings.adapt_shares else logits)
+        return softmax(logits + evening_bias(logits, _PULL) if settings.adapt_shares else logits)
 
     readings = [encoded.zero_shot[sample][:, known] for encoded in encoders if encoded.zero_shot is not None]
     evidence += settings.zero_shot_weight * _NAME_SCALE * _best_reading(readings, vote().argmax(1))

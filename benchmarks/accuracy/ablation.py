@@ -108,12 +108,12 @@ def main() -> None:
     ]
     on_suite = functools.cache(lambda *change: scores(suite, dict(change)))
     rows = [
-        [change or "none", cell(on_suite(*change.items())), *(cell(list(scores(t, change, n))) for t, n in others)]
+        [change or "none", cell(on_suite(*change.items())), *(cell(scores(t, change, n)) for t, n in others)]
         for change in STEPS
     ]
     rows += [[change, cell(on_suite(*change.items())), "", "", ""] for change in OF_SEVERAL]
     subsets = {f"{one.name} alone": slice(at, at + 1) for at, one in enumerate(ALL)} | {"the quick two": slice(2)}
-    rows += [[name, cell(list(scores(suite, {}, used=used))), "", "", ""] for name, used in subsets.items()]
+    rows += [[name, cell(scores(suite, {}, used=used)), "", "", ""] for name, used in subsets.items()]
     print_table(["Change", "Field suite", "Office-31", "Office-31, natural tail", "PACS, natural tail"], rows)
     changes = [*STEPS, *OF_SEVERAL, *({name: value} for name, values in CONSTANTS.items() for value in values)]
     variants = np.array([on_suite(*change.items()) for change in changes])

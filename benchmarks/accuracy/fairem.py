@@ -25,7 +25,12 @@ model = functools.cache(load_model)
 @functools.cache
 def results(root: Path, task: Task, backbone: str, how: str, seed: int, method: str = "fairem") -> Any:
     source, target, evaluation = cut(root, task, how, seed)
-    options = {"backbone": backbone, "method": method, "worst_n": [2 if task in PACS else 5], "logging_strategy": "no"}
+    options: dict[str, Any] = {
+        "backbone": backbone,
+        "method": method,
+        "worst_n": [2 if task in PACS else 5],
+        "logging_strategy": "no",
+    }
     return adapt(source, target, eval_data=evaluation, seed=seed, **options).results
 
 

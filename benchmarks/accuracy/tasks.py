@@ -98,5 +98,5 @@ def score(predictions: Sequence[np.ndarray], cases: Sequence[Case], worst: int |
     return 100 * np.array([scores["mean_class_accuracy"], scores[f"worst_{worst}"]])
 
 
-def cell(scores: Sequence[np.ndarray]) -> str:
+def cell(scores: Sequence[np.ndarray] | np.ndarray) -> str:
     return "{:.1f} / {:.1f}".format(*np.mean(scores, axis=0))

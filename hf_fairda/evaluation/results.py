@@ -69,6 +69,8 @@ class BackboneChoice(TypedDict):
     encoders: list[TriedEncoder]
     skipped: list[str]
     agreement: float
+    #: False where the target has too few images or classes to rank the encoders by.
+    compared: bool
 
 
 class RunDescription(TypedDict, total=False):

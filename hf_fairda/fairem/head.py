@@ -21,7 +21,7 @@ from .settings import FairEMSettings
 
 _NEVER_PREDICTED = -1e4
 _PROBE_PENALTY, _PROBE_STEPS = 0.03, 40
-_HEAD_DIRECTIONS = 2  # Times those of the labelling.
+_HEAD_DIRECTIONS = 2  # Times `dimensions`.
 # The squared shift over what sampling alone would give: nothing to adapt to, and a clear shift.
 _NO_SHIFT, _CLEAR_SHIFT = 1.5, 3.0
 _WRONG_LABEL_NOISE = 0.002  # The effect of wrong pseudo-labels does not shrink with more rows.
@@ -67,7 +67,8 @@ def fit_head(
     labels, posterior = labels[kept], posterior[sample][:, known]
     source_rows, target_rows = source[kept], target[sample]
     origin = target_rows.mean(0)
-    basis = principal_directions(source_rows, labels, target_rows, _HEAD_DIRECTIONS * settings.directions(len(known)))
+    directions = max(_HEAD_DIRECTIONS * settings.dimensions, settings.directions(len(known)))
+    basis = principal_directions(source_rows, labels, target_rows, directions)
     source_rows.sub_(origin), target_rows.sub_(origin)
     pseudo_labels = posterior.argmax(1)
     trust = _shift_evidence(source_rows, labels, target_rows, pseudo_labels) if settings.shift_test else 1.0

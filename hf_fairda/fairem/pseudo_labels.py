@@ -67,10 +67,31 @@ def pseudo_label(
     """
     known, labels = source_labels.unique(return_inverse=True)
     rows = len(encoders[0].target)
-    kept, sample = balanced_rows(labels, settings.max_rows), sample_rows(rows, settings.max_rows)
-    labels, certain = labels[kept], torch.zeros(1, len(known))
-    if taught is not None:
-        certain = _CERTAIN * (taught[sample, None] == known)
+    sample = sample_rows(rows, settings.max_rows)
+    certain = torch.zeros(1, len(known)) if taught is None else _CERTAIN * (taught[sample, None] == known)
+    encoders = [one if one.zero_shot is None else one._replace(zero_shot=one.zero_shot[:, known]) for one in encoders]
+    found = _label_sample(encoders, labels, sample, certain, settings)
+    assert found.clusters is not None
+    posterior, clusters = torch.zeros(rows, num_classes), torch.zeros(rows, num_classes)
+    posterior[sample[:, None], known], clusters[sample[:, None], known] = found.posterior, found.clusters
+    if found.coverage < ENOUGH_COVERAGE and not settings.mute_absent:
+        unlabelled = torch.ones(rows, dtype=torch.bool) if taught is None else taught < 0
+    else:
+        unlabelled = posterior.sum(1) == 0
+    if unlabelled.any():
+        source, target, *_ = encoders[found.weights.index(max(found.weights))]
+        head = fit_head(source, labels, target[sample], found.posterior, found.coverage, settings)
+        for rest in unlabelled.nonzero().split(CHUNK_ROWS):
+            posterior[rest, known] = clusters[rest, known] = softmax(F.linear(target[rest[:, 0]], *head))
+    return found._replace(posterior=posterior, clusters=clusters)
+
+
+def _label_sample(
+    encoders: Sequence[Encoded], labels: Tensor, sample: Tensor, certain: Tensor, settings: FairEMSettings
+) -> Labelling:
+    """Every class has a source row."""
+    kept = balanced_rows(labels, settings.max_rows)
+    labels = labels[kept]
     members = [Member(encoded, kept, sample, labels, certain, settings) for encoded in encoders]
     transfers = [member.transfer for member in members]
     weights = (_TRANSFER_POWER * (torch.tensor(transfers) + TINY).log()).softmax(0)
@@ -84,7 +105,7 @@ def pseudo_label(
         logits = sharpness * (_SCORE_SCALE * _unit_peaks(weighted([member.scores for member in members])) + evidence)
         return softmax(logits + evening_bias(logits, _PULL) if settings.adapt_shares else logits)
 
-    readings = [encoded.zero_shot[sample][:, known] for encoded in encoders if encoded.zero_shot is not None]
+    readings = [encoded.zero_shot[sample] for encoded in encoders if encoded.zero_shot is not None]
     evidence += settings.zero_shot_weight * _NAME_SCALE * _best_reading(readings, vote().argmax(1))
     for _ in range(_CHECKS):
         posterior = vote()
@@ -97,18 +118,8 @@ def pseudo_label(
     covered = coverage(members, weights, labels, winners)
     unanimous = torch.stack([member.clusters.argmax(1) == winners for member in members]).all(0)
     agreement = (winners.bincount(unanimous.float()) / winners.bincount()).nanmean()
-    whole, clusters = both = torch.zeros(2, rows, num_classes)
-    both[:, sample[:, None], known] = torch.stack([posterior, weighted([member.clusters for member in members])])
-    if covered < ENOUGH_COVERAGE and not settings.mute_absent:
-        unlabelled = torch.ones(rows, dtype=torch.bool) if taught is None else taught < 0
-    else:
-        unlabelled = whole.sum(1) == 0
-    if unlabelled.any():
-        source, target, *_ = encoders[int(weights.argmax())]
-        head = fit_head(source, source_labels, target[sample], whole[sample], covered, settings)
-        for rest in unlabelled.nonzero()[:, 0].split(CHUNK_ROWS):
-            both[:, rest[:, None], known] = softmax(F.linear(target[rest], *head)[:, known])
-    return Labelling(whole, covered, clusters, weights.tolist(), transfers, float(agreement))
+    clusters = weighted([member.clusters for member in members])
+    return Labelling(posterior, covered, clusters, weights.tolist(), transfers, float(agreement))
 
 
 def _unit_peaks(scores: Tensor) -> Tensor:

@@ -11,10 +11,9 @@ class Ridge:
     """`rows` [N, D] are centred and about 1 long, and `weights` [N] about 1. It is solved once for any targets."""
 
     def __init__(self, rows: Tensor, weights: Tensor) -> None:
-        weighted = rows * weights[:, None]
-        gram = (rows.T @ weighted).double() + _PENALTY * torch.eye(rows.shape[1])
-        self.rows, self.influence = rows, weighted @ torch.linalg.inv(gram).float()
-        self.leverage = torch.linalg.vecdot(self.influence, rows).clamp(max=_MOST_LEVERAGE)[:, None]
+        gram = (rows.T @ (rows * weights[:, None])).double() + _PENALTY * torch.eye(rows.shape[1])
+        self.rows, self.influence = rows, (rows @ torch.linalg.inv(gram).float()).mul_(weights[:, None])
+        self.leverage = torch.einsum("nd,nd->n", self.influence, rows).clamp(max=_MOST_LEVERAGE)[:, None]
 
     def weight(self, targets: Tensor) -> Tensor:
         """[C, D], for targets [N, C]."""

@@ -107,10 +107,13 @@ def backbone_choice(run: RunDescription) -> list[str]:
     if "auto" in run:
         best, *others = run["auto"]["encoders"]
         rivals = " and ".join(f"{other['transfer']:.2f} for {other['name']}" for other in others)
-        sentences.append(
-            f"Auto chose {best['name']}, whose source classes best foresee how the target's images cluster: "
-            f"{best['transfer']:.2f} of 1, against {rivals}."
+        reason = (
+            "whose source classes best foresee how the target's images cluster: "
+            f"{best['transfer']:.2f} of 1, against {rivals}"
+            if run["auto"]["compared"]
+            else "the best on most data: the target seems to have too few images or classes to compare encoders by"
         )
+        sentences.append(f"Auto chose {best['name']}, {reason}.")
         agreement = f"{run['auto']['agreement']:.0%}"
         sentences += [f"{name} was not needed: the others agree on {agreement}." for name in run["auto"]["skipped"]]
     if run.get("labelled_by"):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from hf_fairda.evaluation.results import BackboneChoice
-from hf_fairda.fairem import Encoded, FairEM, Labelling, balanced_rows, sample_rows
+from hf_fairda.fairem import ENOUGH_COVERAGE, Encoded, FairEM, Labelling, balanced_rows, sample_rows
 from hf_fairda.features.names import zero_shot
 from hf_fairda.features.rows import DomainImages
 from hf_fairda.features.store import FeatureStore
@@ -82,17 +82,21 @@ class Committee:
     ) -> tuple[list[ImageClassifier], BackboneChoice]:
         """Try the candidates on a sample, and give those worth keeping, the best first.
 
-        The slow one joins unless the quick ones agree, and always where the user has `described` the classes.
+        The slow one joins unless the quick ones agree, and always where the user has `described` the classes. It is
+        also taken where the target has too few images or classes to compare by.
         """
         rows = max(_TRIAL_ROWS, _TRIAL_ROWS_PER_CLASS * len(self.prompts))
         models = {candidate: load(candidate) for candidate in QUICK}
         trial = self.label(list(models.values()), rows)
         agreement = trial.agreement
-        if described or agreement < _ENOUGH_AGREEMENT:
+        if described or agreement < _ENOUGH_AGREEMENT or trial.coverage < ENOUGH_COVERAGE:
             models[THOROUGH] = load(THOROUGH)
             trial = self.label(list(models.values()), rows)
         ranked = sorted(zip(trial.weights, trial.transfers, models, strict=True), reverse=True)
-        kept = [one for weight, _, one in ranked if weight >= _LEAST_WEIGHT or (described and one == THOROUGH)]
+        if not (compared := trial.coverage >= ENOUGH_COVERAGE):
+            ranked.sort(key=lambda entry: entry[2] != THOROUGH)
+        needed = [THOROUGH] if described or not compared else []
+        kept = [one for weight, _, one in ranked if weight >= _LEAST_WEIGHT or one in needed]
         choice: BackboneChoice = {
             "encoders": [
                 {"name": one.name, "licence": one.licence, "transfer": transfer, "weight": weight, "kept": one in kept}
@@ -100,5 +104,6 @@ class Committee:
             ],
             "skipped": [] if THOROUGH in models else [THOROUGH.name],
             "agreement": agreement,
+            "compared": compared,
         }
         return [models[one] for one in kept], choice

@@ -16,8 +16,14 @@ from hf_fairda.training.committee import QUICK, THOROUGH
 
 
 @pytest.fixture
-def run(hub_stand_ins, domains):
-    return lambda folder=None, target=domains[1], **options: adapt(domains[0], target, folder, bf16=False, **options)
+def street(tmp_path):
+    """Large enough to compare the encoders by."""
+    return write_domain(tmp_path / "street", (16, 16, 16), shift=30, seed=1)
+
+
+@pytest.fixture
+def run(hub_stand_ins, domains, street):
+    return lambda folder=None, target=street, **options: adapt(domains[0], target, folder, bf16=False, **options)
 
 
 @pytest.fixture
@@ -48,6 +54,11 @@ def test_the_slow_encoder_is_not_even_loaded_where_the_quick_ones_agree(run, tmp
     assert adapted.results["run"]["auto"]["skipped"] == [THOROUGH.name] and "was not needed" in repr(adapted)
 
 
+def test_a_target_too_small_to_compare_by_gets_the_strongest_encoder(run, domains):
+    adapted = run(target=domains[1])
+    assert adapted.results["run"]["auto"]["encoders"][0]["name"] == THOROUGH.name and "too few" in repr(adapted)
+
+
 def test_an_encoder_that_fails_its_trial_sees_only_the_sample(run, disagreeing, tmp_path, monkeypatch):
     seen, encode = {}, store.encode
 
@@ -68,9 +79,9 @@ def test_an_encoder_that_fails_its_trial_sees_only_the_sample(run, disagreeing, 
     assert sorted(seen.values()) == [18 + 48, 18 + 48, 18 + 90] and len(results["run"]["labelled_by"]) == 1
 
 
-def test_target_labels_and_names_change_nothing(run, disagreeing, domains, tmp_path):
+def test_target_labels_and_names_change_nothing(run, disagreeing, street, tmp_path):
     (flat := tmp_path / "flat").mkdir()
-    for index, path in enumerate(sorted(domains[1].rglob("*.png"), reverse=True)):
+    for index, path in enumerate(sorted(street.rglob("*.png"), reverse=True)):
         shutil.copy(path, flat / f"{index:02}.png")
     labelled, blind = run("labelled"), run("blind", flat)
     assert labelled.results["run"]["auto"] == blind.results["run"]["auto"]

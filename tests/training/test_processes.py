@@ -11,8 +11,9 @@ from pathlib import Path
 import pytest
 import torch
 from process_worker import CASES, train_case
+from tiny import write_domain
 
-from hf_fairda import FairDAArguments, FairDAError
+from hf_fairda import FairDAArguments, FairDAError, adapt
 
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="names the loopback device"),
@@ -116,3 +117,11 @@ def test_the_others_wait_out_a_download_that_outlasts_the_timeout(root, tmp_path
     words += ["--output_dir", tmp_path / "out", "--ddp_timeout", 15]
     assert finish(launch(tmp_path / "slow.py", *words, port=free_port())) == [0]
     assert (tmp_path / "out/results.json").exists()
+
+
+def test_two_processes_choose_the_encoder_and_predict_as_one_does(hub_stand_ins, domains, tmp_path):
+    target = write_domain(tmp_path / "street", (16, 16, 16), shift=30, seed=1)
+    words = ["--source", domains[0], "--target", target, "--output_dir", "two", "--bf16", "false"]
+    assert finish(launch(TESTS.parents[1] / "scripts/train.py", *words, port=free_port())) == [0]
+    one, two = adapt(domains[0], target, bf16=False).results, json.loads((tmp_path / "two/results.json").read_bytes())
+    assert (two["run"]["labelled_by"], two["per_class"]) == (one["run"]["labelled_by"], one["per_class"])

@@ -101,15 +101,18 @@ def _label_sample(
 
     evidence = certain + weighted([(member.clusters + _CLUSTER_FLOOR).log() for member in members])
 
+    # Favouring rare classes would give rows to those that the user has asked to mute.
+    pull, balance = (-_PULL, 0.0) if settings.mute_absent else (_PULL, _BALANCE)
+
     def vote(sharpness: float = 1.0) -> Tensor:
         logits = sharpness * (_SCORE_SCALE * _unit_peaks(weighted([member.scores for member in members])) + evidence)
-        return softmax(logits + evening_bias(logits, _PULL) if settings.adapt_shares else logits)
+        return softmax(logits + evening_bias(logits, pull) if settings.adapt_shares else logits)
 
     readings = [encoded.zero_shot[sample] for encoded in encoders if encoded.zero_shot is not None]
     evidence += settings.zero_shot_weight * _NAME_SCALE * _best_reading(readings, vote().argmax(1))
     for _ in range(_CHECKS):
         posterior = vote()
-        answers = centred_rows(posterior * relative_rarity(posterior) ** _BALANCE)
+        answers = centred_rows(posterior * relative_rarity(posterior) ** balance)
         for member in members:
             member.judge(answers)
     posterior = vote(_FINAL_SHARPNESS)

@@ -70,7 +70,7 @@ def _loss_curves(log_history: Sequence[dict[str, Any]]) -> list[Curve]:
             if key.partition("_")[0] == "loss" and math.isfinite(float(value)):
                 logged.setdefault(key, []).append((entry["step"], float(value)))
     curves = []
-    for key, points in logged.items():
+    for key, points in sorted(logged.items()):  # As a checkpoint stores them, so that resuming changes nothing.
         if points:
             stretches = np.array_split(np.array(points), min(len(points), MAX_CURVE_POINTS))
             steps, values = np.transpose([stretch.mean(axis=0) for stretch in stretches]).tolist()

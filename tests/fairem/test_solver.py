@@ -244,7 +244,7 @@ def test_absence_is_told_from_a_long_tail_and_from_a_small_sample(counts, muted)
 @pytest.mark.parametrize("rows", [12, 60])
 @pytest.mark.parametrize("gap", [0.5, 1.0])
 def test_whatever_the_target_lacked_the_model_knows_every_class(present, rows, gap, request):
-    if (present, rows, gap) in {(1, 60, 0.5), (2, 60, 0.5), (1, 60, 1.0)}:
+    if (present, rows, gap) in {(1, 60, 0.5), (2, 60, 0.5)}:
         request.applymarker(pytest.mark.xfail(strict=True, reason="a known miss: this much noise passes for classes"))
     for seed in range(3):
         world = World(seed, gap=gap)

@@ -129,7 +129,7 @@ def test_packed_class_prompts_equal_open_clips_own_encoding(backbone):
     clip.load_state_dict(load_file(folder / "open_clip_model.safetensors"))
     ours, pixels = load_model(folder, names).backbone, torch.randn(2, 3, 32, 32)
     tokens = open_clip.tokenize([f"a photo of a {name.replace('_', ' ')}." for name in names])
-    text, expected = ours.clip_text.load(names), clip.encode_text(tokens, normalize=True)
+    text, expected = ours.text.load(names), clip.encode_text(tokens, normalize=True)
     torch.testing.assert_close(text(), expected, atol=1e-5, rtol=0)
     torch.testing.assert_close(text(clip.token_embedding(tokens[:1, 1:3])), expected, atol=1e-5, rtol=0)
     torch.testing.assert_close(ours(pixels), clip.encode_image(pixels), atol=1e-5, rtol=0)

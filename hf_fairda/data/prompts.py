@@ -31,7 +31,7 @@ def class_prompts(names: Sequence[str], given: str | Mapping[str, Any] | None = 
             raise FairDAError(f"--class_prompts has no sentence for '{name}'. {_FORMAT}")
         if name == _EVERY_CLASS and "{}" not in text:
             raise FairDAError("In --class_prompts, a sentence for `*` needs {} where each class's name goes.")
-        own.setdefault(ids.get(_key(name)), []).append(text.strip())
+        own.setdefault(ids.get(_key(name)), []).append(" ".join(text.strip("\0").split()))
     prompts = [
         [text.replace("{}", name.replace("_", " ")) for text in own.get(index) or own.get(None, [USUAL_PROMPT])]
         for index, name in enumerate(names)

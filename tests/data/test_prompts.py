@@ -10,7 +10,7 @@ FILES = {
     "b.csv": "My notes\n\nDescription;Label\ndark spots, on a leaf;Apple Scab\nscab;APPLE-SCAB\n;\n"
     "a leaf with {};corn rust\nseven;7.0\n",
     "c.tsv": "apple_scab\tdark spots, on a leaf\napple_scab\tscab\n*\ta leaf with {}\n7\tseven\n",
-    "d.txt": "apple_scab: dark spots, on a leaf\napple_scab: scab\n\n*: a leaf with {}\n7: seven\n",
+    "d.txt": "apple_scab: dark\xa0spots, on a leaf\napple_scab: scab\n\n*: a leaf with {}\n7: seven\n",
     "e.yaml": "apple scab:\n- dark spots, on a leaf\n- scab\n'*': a leaf with {}\n7: seven\n",
     "f.json": '{"apple_scab": ["dark spots, on a leaf", "scab"], "*": "a leaf with {}", "7": "seven"}',
 }

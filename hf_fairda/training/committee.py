@@ -66,9 +66,8 @@ class Committee:
         target = data.target.select(sample_rows(len(data.target), rows or len(data.target)))
         if (key := (frozenset(models), len(data.source), len(target))) not in self._labellings:
             encoders = [self._encoded(model, data.source, target) for model in models]
-            self._labellings[key] = from_all(self.solver.label_target(encoders, data.source_labels, len(self.prompts)))[
-                0
-            ]
+            labelling = self.solver.label_target(encoders, data.source_labels, len(self.prompts))
+            self._labellings[key] = from_all(labelling)[0]
         return self._labellings[key]
 
     def _encoded(self, model: ImageClassifier, source: DomainImages, target: DomainImages) -> Encoded:

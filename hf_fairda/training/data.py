@@ -1,6 +1,7 @@
 """All that training sees of the data."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 import xxhash
@@ -45,7 +46,7 @@ class TrainingData:
         counts = source_labels.bincount(minlength=len(class_names))
         return cls(source_images, source_labels, target_images, teaching, counts)
 
-    @property
+    @cached_property
     def teacher_labels(self) -> Tensor | None:
         """For steps, which from our own teachers would learn that all images are of a target's few classes."""
         if self.teaching is None or (self.teachers and self.teaching.coverage < ENOUGH_COVERAGE):

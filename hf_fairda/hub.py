@@ -14,8 +14,9 @@ from hf_fairda.errors import FairDAError
 
 WEIGHTS, CONFIG, PROCESSOR_CONFIG = "model.safetensors", "config.json", "preprocessor_config.json"
 CARD, FIGURE = "README.md", "per_class.svg"
+MEMORY = "class_statistics.safetensors"
 #: Every file that an export can have.
-EXPORT_FILES = (WEIGHTS, CONFIG, PROCESSOR_CONFIG, CARD, FIGURE)
+EXPORT_FILES = (WEIGHTS, CONFIG, PROCESSOR_CONFIG, MEMORY, CARD, FIGURE)
 METRIC_FILES = ("worst_n.py", "index.html", CARD)
 _METRIC_FOLDER = Path(__file__).parent / "metrics" / "worst_n"
 _LOG_IN = "Run `hf auth login`, or set HF_TOKEN, with a token that may write."
@@ -86,7 +87,7 @@ def push_model(
             files[CARD] = point_card_at((folder / CARD).read_text(encoding="utf-8"), full_id).encode()
         # An earlier model's preprocessing or card must not stay beside these weights.
         on_the_hub = {file.rfilename for file in api.model_info(full_id, revision=revision).siblings or []}
-        outdated = [file for file in (PROCESSOR_CONFIG, FIGURE) if file in on_the_hub - files.keys()]
+        outdated = [file for file in (PROCESSOR_CONFIG, MEMORY, FIGURE) if file in on_the_hub - files.keys()]
         message = commit_message or "Upload a model trained with hf-fairda"
         api.create_commit(full_id, _operations(files, outdated), commit_message=message, revision=revision)
     return url

@@ -16,7 +16,7 @@ from benchmarks.harness import print_table
 from hf_fairda import FairEM
 from hf_fairda.data.labels import label_ids
 from hf_fairda.data.prompts import class_prompts
-from hf_fairda.fairem import Encoded, pseudo_labels
+from hf_fairda.fairem import Encoded, vote
 from hf_fairda.features.names import zero_shot
 from hf_fairda.features.rows import DomainImages
 from hf_fairda.features.store import FeatureStore
@@ -25,7 +25,7 @@ from hf_fairda.training.committee import QUICK, THOROUGH, Candidate, Loader
 
 ALL = (*QUICK, THOROUGH)
 SWITCHES = ["density_start", "discount_drift", "adapt_shares", "lift_doubtful"]
-#: A name that starts with an underscore is a constant of `pseudo_labels`.
+#: A name that starts with an underscore is a constant of `vote`.
 STEPS: list[dict[str, Any]] = [
     {},
     {"rounds": 0},
@@ -67,7 +67,7 @@ class Fit:
     def predict(self, change: dict[str, Any], used: slice) -> np.ndarray:
         constants = {name: value for name, value in change.items() if name.startswith("_")}
         solver = FairEM(**{name: value for name, value in change.items() if name not in constants})
-        with mock.patch.dict(vars(pseudo_labels), constants):
+        with mock.patch.dict(vars(vote), constants):
             labelling = solver.label_target(self.encoded[used], self.labels, self.classes)
         best = int(np.argmax(labelling.weights))
         source, target, *_ = self.encoded[used][best]

@@ -1,4 +1,4 @@
-"""FairEM's figures, hard cases and risk estimate, on Office-31 and PACS."""
+"""FairEM's figures and hard cases, on Office-31 and PACS."""
 
 import functools
 import tempfile
@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.stats import spearmanr
 
-from benchmarks.accuracy.tasks import OFFICE, PACS, RESNET, SMALL, TO_DSLR, Task, cell, cut, data_parser, score
+from benchmarks.accuracy.tasks import OFFICE, PACS, RESNET, SMALL, TO_DSLR, Task, cell, cut, data_parser, run_on, score
 from benchmarks.harness import print_table
-from hf_fairda import FairDAArguments, FairDATrainer, adapt, load_model
+from hf_fairda import FairDAArguments, FairDATrainer, load_model
 from hf_fairda.training.callbacks import hide_logs
 
 SEEDS = range(3)
@@ -23,15 +22,8 @@ model = functools.cache(load_model)
 
 
 @functools.cache
-def results(root: Path, task: Task, backbone: str, how: str, seed: int, method: str = "fairem") -> Any:
-    source, target, evaluation = cut(root, task, how, seed)
-    options: dict[str, Any] = {
-        "backbone": backbone,
-        "method": method,
-        "worst_n": [2 if task in PACS else 5],
-        "logging_strategy": "no",
-    }
-    return adapt(source, target, eval_data=evaluation, seed=seed, **options).results
+def results(root: Path, task: Task, backbone: str, how: str, seed: int) -> Any:
+    return run_on(cut(root, task, how, seed), backbone=backbone, seed=seed, worst_n=[2 if task in PACS else 5]).results
 
 
 def headline(root: Path, tasks: Sequence[Task], backbone: str, how: str) -> list[str]:
@@ -76,17 +68,6 @@ def hard_rows(root: Path, how: str) -> list[list[str]]:
     ]
 
 
-def risk(root: Path, backbone: str, how: str, method: str) -> list[str]:
-    """On the two tasks with Amazon as the target."""
-    found = []
-    for run in (results(root, task, backbone, how, 0, *[method] * (method != "fairem")) for task in OFFICE[:2]):
-        by_class = {entry["class"]: entry["risk"] for entry in run["estimates"]["classes"]}
-        recalls, risks = np.array([(s["accuracy"], by_class[name]) for name, s in run["per_class"].items()]).T
-        in_top_ten = np.isin(recalls.argsort()[:5], (-risks).argsort()[:10]).sum()
-        found.append((-spearmanr(risks, recalls).statistic, in_top_ten))
-    return [backbone, how, method, ", ".join(f"{r:.2f}" for r, _ in found), ", ".join(f"{n}" for _, n in found)]
-
-
 def main() -> None:
     root, tails = data_parser(__doc__).parse_args().data, ["natural", "reversed"]
     rows = [(OFFICE, backbone, how) for backbone in ("auto", RESNET) for how in ["as it is", *tails]]
@@ -94,10 +75,6 @@ def main() -> None:
     print_table(["Backbone", "Data", "Centred probe", "FairEM"], (headline(root, *row) for row in rows))
     accuracy = np.mean([results(root, task, "auto", "as it is", 0)["accuracy"] for task in [*OFFICE, *TO_DSLR]])
     print(f"\nThe default's accuracy over Office-31's six tasks: {accuracy:.1%}\n")
-    risks = [(backbone, how, "fairem") for backbone in ("auto", RESNET) for how in ("as it is", "natural")]
-    risks += [(RESNET, "as it is", method) for method in ("source_only", "cdan+vill", "centroida")]
-    columns = ["Backbone", "Data", "Method", "Spearman", "Worst 5 in the riskiest 10"]
-    print_table(columns, (risk(root, *row) for row in risks))
     columns = ["Case", "Method", "Office-31", "PACS", "Least gain"]
     print_table(columns, (row for how in HARD_CASES for row in hard_rows(root, how)))
 

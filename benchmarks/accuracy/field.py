@@ -10,9 +10,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import normalize
 from torch.nn import functional as F
 
-from benchmarks.accuracy.tasks import HARD, SUITE, Case, cell, cut, data_parser, halves, score, title
+from benchmarks.accuracy.tasks import HARD, SUITE, Case, cell, cut, data_parser, halves, run_on, score, title
 from benchmarks.harness import print_table
-from hf_fairda import adapt
 from hf_fairda.data.labels import label_ids
 from hf_fairda.fairem import centred, fit_probe
 from hf_fairda.features.rows import DomainImages
@@ -36,7 +35,7 @@ def coral(source: np.ndarray, labels: np.ndarray, target: np.ndarray, scored: np
 
 def predictions(case: Case) -> tuple[list[np.ndarray], str]:
     """One array for each column, all on the features of the backbone that the run chose, and that backbone."""
-    run = adapt(case.source, case.target.remove_columns("label"), eval_data=case.evaluation.remove_columns("label"))
+    run = run_on(Case(case.source, *(part.remove_columns("label") for part in case[1:])))
     store = FeatureStore(run.model.backbone, Runtime.best())
     source, target, scored = (images.restore(store.cached(images)) for images in map(DomainImages, case))
     labels, names = label_ids(case.source), run.model.labels
@@ -58,7 +57,7 @@ def main() -> None:
             rows.append(["Suite", *map(cell, zip(*suite, strict=True)), ""])
     print_table(["Per-class mean / worst fifth", *COLUMNS, "Backbone"], rows)
     samples = (cut(root, SUITE[0], "90% of the target", seed) for seed in range(6))
-    accuracies = [100 * adapt(*case[:2], eval_data=case.evaluation).results["accuracy"] for case in samples]
+    accuracies = [100 * run_on(case).results["accuracy"] for case in samples]
     print(f"\n{title(SUITE[0])}, accuracy after six 90% samples: {min(accuracies):.1f} to {max(accuracies):.1f}")
 
 

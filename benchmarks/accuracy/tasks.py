@@ -1,18 +1,24 @@
 """The accuracy benchmarks' tasks, and how they are cut and scored."""
 
 import argparse
+import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+import io
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 from datasets import Dataset
 
-from hf_fairda import load_domain, make_imbalanced
+from hf_fairda import adapt, load_domain, load_model, make_imbalanced
 from hf_fairda.data.images import ImageRows
 from hf_fairda.data.labels import label_ids
 from hf_fairda.metrics.worst_n.worst_n import scores_from_counts
+from hf_fairda.models.classifier import ImageClassifier
+from hf_fairda.runs.adapt import Run
 
 Task = tuple[str, str]
 RESNET, SMALL = "timm/resnet50.tv_in1k", "facebook/dinov2-small"
@@ -37,10 +43,13 @@ TO_DSLR = [("office31/amazon", "office31/dslr"), ("office31/webcam", "office31/d
 PACS = both_ways("pacs", "photo", "sketch")
 
 domain = functools.cache(load_domain)
+_backbone = functools.cache(functools.partial(load_model, labels=("a", "b")))
+#: Models that a run may name as its backbone without their being exported.
+in_memory: dict[str, ImageClassifier] = {}
 
 
 class Case(NamedTuple):
-    source: Dataset
+    source: Any
     target: Dataset
     evaluation: Dataset
 
@@ -49,6 +58,36 @@ def data_parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("data", type=Path, help="the folder with field/, office31/ and pacs/")
     return parser
+
+
+def run_on(case: Case, **options: Any) -> Run:
+    """`adapt`, with each frozen backbone loaded once for all runs."""
+
+    def load(name: str, labels: list[str] | None, **how: Any) -> ImageClassifier:
+        return in_memory[name] if labels is None else _backbone(name, **how).with_new_head(labels)
+
+    with mock.patch("hf_fairda.training.committee.load_model", load), contextlib.redirect_stderr(io.StringIO()):
+        return adapt(case.source, case.target, eval_data=case.evaluation, logging_strategy="no", **options)
+
+
+def whole(root: Path, task: Task) -> Case:
+    return cut(root, task, "as it is", 0)
+
+
+def recalls(runs: Sequence[Run], part: str | None = None) -> dict[str, float]:
+    """Each class's, over all the runs' evaluation images. `part` may be `baseline`."""
+    results: list[Any] = [run.results for run in runs]
+    right, images = Counter[str](), Counter[str]()
+    for name, scored in (item for one in results for item in (one[part] if part else one)["per_class"].items()):
+        right[name] += round(scored["accuracy"] * scored["images"])
+        images[name] += scored["images"]
+    return {name: right[name] / images[name] for name in images}
+
+
+def mean_and_worst(by_class: Iterable[float]) -> np.ndarray:
+    """The per-class mean and the worst fifth, in percent."""
+    ranked = np.sort(list(by_class))
+    return 100 * np.array([ranked.mean(), ranked[: max(1, round(len(ranked) / 5))].mean()])
 
 
 def title(task: Task) -> str:

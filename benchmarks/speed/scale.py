@@ -68,7 +68,7 @@ def stages(root: Path, method: str) -> dict[str, float]:
     model = load_model(labels=domains.class_names)
     with timed("Build the trainer"):
         datasets = {
-            "train_dataset": domains.source,
+            "train_dataset": domains.sources[0],
             "target_dataset": domains.target,
             "eval_dataset": domains.evaluation,
         }
@@ -77,7 +77,7 @@ def stages(root: Path, method: str) -> dict[str, float]:
     adaptation = trainer.adaptation
     if method == "fairem":
         with timed("Generate features and write the cache"):
-            generate_features(adaptation.store, adaptation.images_of(domains.source), label_ids(domains.source), 1)
+            generate_features(adaptation.store, adaptation.images_of(domains.sources[0]), label_ids(domains.source), 1)
             generate_features(adaptation.store, adaptation.data.target, label_ids(domains.evaluation), 2)
     with timed("Read the cache"):
         adaptation.predictor.backbone_features("source"), adaptation.predictor.backbone_features("target")

@@ -13,8 +13,19 @@ from hf_fairda.errors import FairDAError
 if TYPE_CHECKING:
     from hf_fairda.runs.prediction import Prediction
 
-_ADD_UP = {"teacher", "worst_n", "report_to", "methods", "tasks", "ratios", "seeds", "metrics"}
-_INPUTS = {"source", "target", "eval_data", "data", "predictions", "recipe", "class_prompts"}
+_ADD_UP = {
+    "source",
+    "target_labels",
+    "teacher",
+    "worst_n",
+    "report_to",
+    "methods",
+    "tasks",
+    "ratios",
+    "seeds",
+    "metrics",
+}
+_INPUTS = {"target", "eval_data", "data", "predictions", "recipe", "class_prompts"}
 
 
 def merge_repeats(words: Sequence[str]) -> list[str]:
@@ -81,6 +92,7 @@ def check_output(path: Path | None, overwrite: bool) -> None:
 def predicting(args: argparse.Namespace) -> Iterator["Prediction"]:
     from hf_fairda.data.load import locate
     from hf_fairda.models.classifier import load_model
+    from hf_fairda.runs.ownership import taught_beside
     from hf_fairda.runs.prediction import Prediction
     from hf_fairda.runtime.devices import Runtime
     from hf_fairda.runtime.threads import cpu_threads
@@ -91,9 +103,8 @@ def predicting(args: argparse.Namespace) -> Iterator["Prediction"]:
     locate(args.data, args.data_root)  # A mistyped path fails before the model is downloaded.
     bf16, use_cpu = convert(args.bf16, bool | None, "--bf16"), convert(args.use_cpu, bool, "--use_cpu")
     with cpu_threads(args.cpu_threads):
-        yield Prediction(
-            load_model(args.model), args.data, args.data_root, Runtime.best(bf16, args.batch_size, use_cpu)
-        )
+        runtime = Runtime.best(bf16, args.batch_size, use_cpu)
+        yield Prediction(load_model(args.model), args.data, args.data_root, runtime, taught_beside(args.model))
 
 
 def add_hub_options(parser: argparse.ArgumentParser) -> None:

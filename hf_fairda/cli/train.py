@@ -6,10 +6,10 @@ from hf_fairda.cli.flags import given
 
 TAKES_TRAINING_OPTIONS = True
 _MAIN_OPTIONS = {
-    "source": "labelled images: a folder, archive, list, CSV, Hub dataset or benchmark:domain",
     "target": "images to adapt to, in the same forms; any labels are used only for scoring",
     "output_dir": "where the model, predictions, results and report go",
     "eval_data": "images to predict and score (default: the whole target)",
+    "review_size": "rows of review.csv (default: 3 for each class, from 30 to 300)",
     "data_root": "where a benchmark's or a list's files are",
     "method": "fairem (default), source_only, dan, dann, cdan, bsp, mdd, atdoc, pda, titok, mcc, sentry or centroida, "
     "or your own as module.Class; each also with +vill",
@@ -29,8 +29,18 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         "Every field of transformers' TrainingArguments is an option too, such as --max_steps, --seed, --push_to_hub "
         "and --report_to. docs/options.md has the full list."
     )
+    parser.add_argument(
+        "--source",
+        nargs="+",
+        help="labelled images: folders, archives, lists, CSVs, Hub datasets or benchmark:domain; leave it out to adapt "
+        "the export in --backbone again",
+    )
     for name, description in _MAIN_OPTIONS.items():
         parser.add_argument(f"--{name}", help=description)
+    parser.add_argument(
+        "--target_labels", nargs="+", help="labels that teach: a filled review.csv, or path,label tables"
+    )
+    parser.add_argument("--open_set", nargs="?", const=True, help="true adds the class unknown, for images of no other")
     parser.add_argument("--freeze_backbone", nargs="?", const=True, help="false to fine-tune it (default: true)")
     parser.add_argument("--teacher", nargs="+", help="frozen encoders whose pseudo-labels train the backbone, or auto")
     parser.add_argument("--worst_n", nargs="+", help="default: 1 5 10")

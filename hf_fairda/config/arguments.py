@@ -23,6 +23,7 @@ DEFAULT_METHOD = "fairem"
 AUTO = "auto"
 #: For `load_model` and `embed`, which have no pair of domains to choose by.
 DEFAULT_BACKBONE = "facebook/dinov2-base"
+MAX_REVIEW_SIZE = 2000
 _COUNTS = ("per_device_train_batch_size", "per_device_eval_batch_size", "gradient_accumulation_steps", "cpu_threads")
 
 
@@ -43,6 +44,7 @@ class FairDAArguments(TrainingArguments):
         freeze_batch_norm: Keep a fine-tuned backbone's BatchNorm statistics.
         checkpoint_selection: `last`, `ensv` (which needs no labels) or `oracle` (which reads the target's).
         worst_n: The N of each worst-N score. By default 1, 5 and 10, less those above the number of classes.
+        review_size: Rows of `review.csv`. By default 3 for each class, at least 30 and at most 300.
         cpu_threads: Threads for torch while the run works. By default, all cores.
         overwrite_output_dir: Replace an earlier run in `output_dir`, once this one is whole.
 
@@ -78,6 +80,7 @@ class FairDAArguments(TrainingArguments):
     freeze_batch_norm: bool | None = None
     checkpoint_selection: Literal["last", "ensv", "oracle"] = "last"
     worst_n: list[int] | None = None
+    review_size: int | None = None
     cpu_threads: int | None = None
     overwrite_output_dir: bool = False
 
@@ -110,6 +113,8 @@ class FairDAArguments(TrainingArguments):
         for name in _COUNTS:
             if getattr(self, name) is not None and getattr(self, name) < 1:
                 raise FairDAError(f"{name} must be 1 or more.")
+        if not 0 <= (self.review_size or 0) <= MAX_REVIEW_SIZE:
+            raise FairDAError(f"review_size must be from 0 to the limit of {MAX_REVIEW_SIZE:,}.")
         if min(self.worst_n or [1]) < 1:
             raise FairDAError("worst_n must be 1 or more.")
         if self.checkpoint_selection != "oracle" and (self.metric_for_best_model or self.save_strategy == "best"):
@@ -151,9 +156,11 @@ class FairDAArguments(TrainingArguments):
 class RunArguments:
     """What a run adapts: its data, model and method. From Python, a domain or a method may also be an object."""
 
-    source: str = ""
+    source: list[str] | str | None = None
     target: str = ""
     eval_data: str | None = None
+    target_labels: list[str] | None = None
+    open_set: bool = False
     data_root: str | None = None
     imbalance_ratio: float | None = None
     tail: Literal["natural", "reversed"] = "natural"
@@ -166,3 +173,8 @@ class RunArguments:
     image_size: int | None = None
     crop_pct: float | None = None
     squash: bool = False
+
+    @property
+    def sources(self) -> list[Any]:
+        """None of them, where an export is adapted again."""
+        return self.source if isinstance(self.source, list) else [] if self.source is None else [self.source]

@@ -4,7 +4,7 @@ from dataclasses import fields
 from functools import cache
 from typing import Any, get_type_hints
 
-from hf_fairda.config.arguments import FairDAArguments, RunArguments
+from hf_fairda.config.arguments import AUTO, FairDAArguments, RunArguments
 from hf_fairda.config.values import convert
 from hf_fairda.errors import FairDAError, unknown_name
 
@@ -29,7 +29,8 @@ def typed_options(options: dict[str, Any], kind: str = "option") -> dict[str, An
 
 
 def build_arguments(options: dict[str, Any]) -> tuple[RunArguments, FairDAArguments]:
-    if missing := [f"--{name}" for name in ("source", "target", "output_dir") if options.get(name) in (None, "")]:
+    needed = ["source"] * (options.get("backbone", AUTO) == AUTO) + ["target", "output_dir"]
+    if missing := [f"--{name}" for name in needed if options.get(name) in (None, "", [])]:
         raise FairDAError(f"A run needs {' and '.join(missing)}.")
     of_run = {field.name for field in fields(RunArguments)}
     run = RunArguments(**{name: value for name, value in options.items() if name in of_run})

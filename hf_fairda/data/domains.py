@@ -1,13 +1,16 @@
 """The source, target and evaluation data of a run, checked before anything is trained."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from datasets import Dataset
 
+from hf_fairda.data.classes import joint_classes
 from hf_fairda.data.images import ImageRows
 from hf_fairda.data.imbalance import check_imbalance, make_imbalanced
 from hf_fairda.data.labels import (
+    UNKNOWN,
     UNLABELLED,
     label_ids,
     label_rows,
@@ -24,7 +27,7 @@ from hf_fairda.errors import FairDAError, counted, listed
 class Domains:
     """`target` has no labels. In `evaluation`, a row whose label is -1 is predicted but not scored."""
 
-    source: Dataset
+    sources: list[Dataset]
     target: Dataset
     evaluation: Dataset
     class_names: list[str]
@@ -41,7 +44,7 @@ class _Checked:
 
 
 def prepare_domains(
-    source: Spec,
+    sources: Spec | list[Spec],
     target: Spec,
     eval_data: Spec | None = None,
     *,
@@ -49,18 +52,26 @@ def prepare_domains(
     imbalance_ratio: float | None = None,
     tail: str = "natural",
     seed: int = 0,
+    model_classes: Callable[[list[str]], list[str]] = list,
 ) -> Domains:
-    """Load the domains with the source's classes, drop unreadable images and apply the imbalance protocol."""
+    """Load the domains, drop unreadable images and apply the imbalance protocol.
+
+    `model_classes` makes the model's classes from those of all the sources.
+    """
     check_imbalance(imbalance_ratio, tail)
-    # All three are located first, so that a mistyped one is reported before another is downloaded.
-    source_domain, target_domain = locate(source, data_root), locate(target, data_root)
-    eval_domain = None if eval_data is None else locate(eval_data, data_root)
+    # All are located first, so that a mistyped one is reported before another is downloaded.
+    source_domains = [locate(spec, data_root) for spec in (sources if isinstance(sources, list) else [sources])]
+    target_domain, eval_domain = locate(target, data_root), None if eval_data is None else locate(eval_data, data_root)
     if eval_domain is None and target_domain.has_test_split:
         eval_domain = target_domain
 
-    check = ReadabilityCheck()
-    roles = {"source": _labelled_only(_load(source_domain, None, "train", check), source_domain.name)}
-    class_names = roles["source"].dataset.features["label"].names
+    check, several = ReadabilityCheck(), len(source_domains) > 1
+    roles = {
+        f"source {number}" if several else "source": _labelled_only(_load(one, None, "train", check), one.name, several)
+        for number, one in enumerate(source_domains, 1)
+    }
+    source_rows = [checked.dataset for checked in roles.values()]
+    class_names = model_classes(joint_classes([rows.features["label"].names for rows in source_rows]))
     roles["target"] = _load(target_domain, class_names, "train", check)
     roles["evaluation"] = _load(eval_domain, class_names, "test", check) if eval_domain else roles["target"]
     notes = [
@@ -71,22 +82,21 @@ def prepare_domains(
     ]
     if not eval_domain and roles["target"].unreadable:
         notes.append("Evaluation: The target's unreadable images are in neither the predictions nor the scores.")
-    notes += _unscored(roles["evaluation"].dataset, class_names)
+    target_rows, evaluation = roles["target"].dataset, roles["evaluation"].dataset
+    notes += _unscored(evaluation, class_names)
 
-    source_rows, target_rows = roles["source"].dataset, roles["target"].dataset
     if imbalance_ratio is not None:
         reference = target_rows if "label" in target_rows.column_names else None
-        source_rows = make_imbalanced(source_rows, imbalance_ratio, tail, seed, reference)
+        source_rows = [make_imbalanced(rows, imbalance_ratio, tail, seed, reference) for rows in source_rows]
         if reference is None:
             notes.append("The target has no labels, so only the source was made imbalanced.")
         else:
             target_rows = make_imbalanced(target_rows, imbalance_ratio, "natural", seed)
 
-    duplicates = _duplicates(source_rows, roles["evaluation"].dataset)
+    duplicates = [pair for rows in source_rows for pair in _duplicates(rows, evaluation)]
     if duplicates:
         notes.append(f"Evaluation: The source has an identical copy of {counted(len(duplicates), 'image')}.")
     unreadable = {role: checked.unreadable for role, checked in roles.items() if checked.unreadable}
-    evaluation = roles["evaluation"].dataset
     return Domains(source_rows, without_labels(target_rows), evaluation, class_names, unreadable, duplicates, notes)
 
 
@@ -122,14 +132,14 @@ def _load(domain: Domain, labels: list[str] | None, split: str, check: Readabili
     return _Checked(readable, unreadable, notes)
 
 
-def _labelled_only(source: _Checked, name: str) -> _Checked:
+def _labelled_only(source: _Checked, name: str, has_others: bool) -> _Checked:
     labelled = np.flatnonzero(label_ids(source.dataset) != UNLABELLED)
     if len(labelled) < len(source.dataset):
         source.notes.append(f"Left out {counted(len(source.dataset) - len(labelled), 'image')} without a class.")
         source.dataset = take_rows(source.dataset, labelled)
     classes = row_classes(source.dataset)
     present = present_classes(classes)
-    if len(present) < 2:
+    if len(present) < (1 if has_others else 2):
         raise FairDAError(f"The source, {name}, needs readable images of at least two classes. Add another class.")
     if emptied := sorted(set(source.dataset.features["label"].names) - set(present)):
         source.notes.append(f"Left out the classes with no readable image: {listed(emptied, 20)}.")
@@ -146,7 +156,7 @@ def _unscored(evaluation: Dataset, class_names: list[str]) -> list[str]:
         notes.append(
             f"Evaluation: The scores leave out {counted(unlabelled, 'image')} of {len(ids):,} with no known class."
         )
-    if absent := [class_names[i] for i in np.setdiff1d(np.arange(len(class_names)), ids)]:
+    if absent := [class_names[i] for i in np.setdiff1d(np.arange(len(class_names)), ids) if class_names[i] != UNKNOWN]:
         notes.append(f"Evaluation: The scores leave out the classes with no image: {listed(absent, 20)}.")
     return notes
 

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +13,8 @@ from hf_fairda.data.storage import read_column, with_labels, without_labels
 from hf_fairda.errors import FairDAError, counted, listed
 
 UNLABELLED = -1
+#: A model's class of this name stands for every class that the model lacks.
+UNKNOWN = "unknown"
 _SEPARATORS = re.compile(r"[\s_\-\u2010-\u2015\u200b\ufeff]+")
 _FLOAT = re.compile(r"-?\d+(\.0+|(\.\d+)?[eE]\+\d\d)")  # How pandas, NumPy and spreadsheets may write an id.
 
@@ -29,6 +31,18 @@ def class_name(value: object) -> str | None:
     if _FLOAT.fullmatch(text) and float(text).is_integer():
         text = str(int(float(text)))
     return None if text in ("", "-1", "-100") else text
+
+
+def unknown_id(names: Iterable[str]) -> int | None:
+    return next((index for index, name in enumerate(names) if class_key(name) == UNKNOWN), None)
+
+
+def spelling_in(names: Sequence[str]) -> Callable[[str], str | None]:
+    """Finds the name that a label means, also where a spreadsheet has made `007` into `7`."""
+    numbers = [name for name in names if name.isdecimal()]
+    by_value = {str(int(name)): name for name in numbers} if len(set(map(int, numbers))) == len(numbers) else {}
+    by_key = by_value | {class_key(name): name for name in names}
+    return lambda label: by_key.get(class_key(label))
 
 
 def are_ids(classes: Iterable[str | None]) -> bool:
@@ -96,10 +110,14 @@ def label_rows(
     names = present if names is None else names
     ids, known = _ids_in(names, classes), ids_by_key(names)
     unknown = [name for name in present if class_key(name) not in known]
-    if len(unknown) == len(present):
+    # People also give that name to a folder of images that no one has labelled.
+    if all(class_key(name) == UNKNOWN or class_key(name) not in known for name in present):
         problem = f"None of the labels ({listed(unknown)}) is a known class ({listed(names)}), so nothing is scored."
         return without_labels(dataset), [problem] if unknown else []
     ids_by_key(present)
+    if UNKNOWN in known:
+        ids[(ids == UNLABELLED) & [name is not None for name in classes]] = known[UNKNOWN]
+        return with_labels(dataset, ids, names), []
     labelled = with_labels(dataset, ids, names)
     if not unknown:
         return labelled, []

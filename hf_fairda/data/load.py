@@ -155,7 +155,7 @@ def _local_reader(path: Path, root: Path | None) -> Reader | None:
     if path.is_file() and is_image_name(path.name):
         return lambda labels, split: Listing(from_files([str(path)]), [None])
     if path.is_file():
-        return lambda labels, split: read_list(path, root, labels)
+        return lambda labels, split: read_list(path, root, labels, split)
     return None
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from hf_fairda.evaluation.judge import Judge
 from hf_fairda.evaluation.results import Findings, RunDescription
 from hf_fairda.features.rows import DomainImages
 
@@ -29,10 +30,11 @@ class Evidence:
     source_counts: Tensor
     target: Predicted
     evaluation: Predicted
-    #: FairEM's for the target, where the method has already computed it.
-    posterior: Tensor | None
-    #: Whether the features are a frozen backbone's, so that a probe on them shows what adaptation added.
-    has_baseline: bool
+    judge: Judge
+    #: The target's rows to label next.
+    review: list[int]
+    #: An affine head on the same features that shows what adaptation added, where they are a frozen backbone's.
+    baseline: tuple[Tensor, Tensor] | None
     worst_n: list[int] | None
     run: RunDescription
     findings: Findings

@@ -1,8 +1,9 @@
-"""Seeded 95% bootstrap intervals. They resample counts by class, so their cost does not grow with the images."""
+"""Seeded 95% intervals. They resample counts by class, so their cost does not grow with the images."""
 
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.stats import beta
 
 from hf_fairda.metrics.worst_n.worst_n import resolve_n, scores_from_counts
 
@@ -27,11 +28,25 @@ def score_intervals(correct: np.ndarray, totals: np.ndarray, worst_n: Sequence[i
         low, middle, high = np.quantile(drawn[name], [_TAIL, 0.5, 1 - _TAIL])
         intervals[name] = [max(0.0, float(score + low - middle)), min(1.0, float(score + high - middle))]
 
+    # In a random sample the classes' shares are chance too, and a class of one or two images shows no spread.
+    intervals["accuracy"] = _exact_interval(correct.sum() / totals.sum(), totals.sum())
+    ends = intervals["mean_class_accuracy"] + _exact_interval(
+        np.mean(correct / totals), len(totals) ** 2 / sum(1 / totals)
+    )
+    intervals["mean_class_accuracy"] = [min(ends), max(ends)]
+
     plausible_lows = np.quantile(accuracies, 0.05, axis=0)
     for n in resolve_n(worst_n, len(totals)):
         bounds = intervals[f"worst_{n}"]
         bounds[1] = max(bounds[1], _highest_plausible_worst(correct, totals, plausible_lows, n))
     return intervals
+
+
+def _exact_interval(share: float, images: float) -> list[float]:
+    """Clopper and Pearson's, for that share of so many equally weighted images."""
+    right, wrong = share * images, (1 - share) * images
+    low = beta.ppf(_TAIL, right, wrong + 1) if right else 0
+    return [float(low), float(beta.ppf(1 - _TAIL, right + 1, wrong) if wrong else 1)]
 
 
 def _highest_plausible_worst(correct: np.ndarray, totals: np.ndarray, plausible_lows: np.ndarray, n: int) -> float:

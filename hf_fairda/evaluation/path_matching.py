@@ -1,8 +1,9 @@
-"""Which row of a predictions file belongs to which image, when the file was written in another folder or machine."""
+"""Which row of a table belongs to which image, when the file was written in another folder or machine."""
 
 import os
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import chain
 
 from hf_fairda.data.readers.list_paths import split_path
 from hf_fairda.errors import FairDAError
@@ -10,8 +11,8 @@ from hf_fairda.errors import FairDAError
 Parts = tuple[str, ...]
 
 
-def match_paths(written: Sequence[str], images: Sequence[str]) -> list[list[int]]:
-    """For each image, the positions in `written` whose ending agrees with its path for longest."""
+def match_paths(written: Sequence[str], images: Sequence[str], longest_only: bool = True) -> list[list[int]]:
+    """For each image, the positions in `written` whose ending agrees with its path: for longest, or at all."""
     image_parts = [_parts(path) for path in images]
     root_depth = len(os.path.commonprefix([parts[:-1] for parts in image_parts]))
     below_root = {parts[root_depth:]: parts for parts in image_parts}
@@ -30,7 +31,8 @@ def match_paths(written: Sequence[str], images: Sequence[str]) -> list[list[int]
             raise FairDAError(f"The path '{path}' fits {len(fitting)} images. Write it with its folders.")
         for image in fitting:
             rows_by_depth[image][len(os.path.commonprefix([image[::-1], parts[::-1]]))].append(position)
-    return [rows[max(rows)] if (rows := rows_by_depth.get(parts)) else [] for parts in image_parts]
+    found = (rows_by_depth.get(parts) or {0: []} for parts in image_parts)
+    return [rows[max(rows)] if longest_only else [*chain(*rows.values())] for rows in found]
 
 
 def _parts(path: str) -> Parts:

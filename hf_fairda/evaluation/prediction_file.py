@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 
 NUMBER = re.compile(r"-?\d+([.,]\d*)?([eE][-+]?\d+)?")
 # What a spreadsheet would run as a formula; a plain negative number is harmless. Quotes in front are matched too, so
-# that removing one on reading always gives the original back.
-_FORMULA = re.compile(r"'*(?!-\d+(\.\d+)?\Z)(\s*[=+\-@]|[\t\r\n])")
+# that removing one on reading always gives the original back. The report's script uses this pattern too.
+FORMULA = re.compile(r"'*(?!-\d+(\.\d+)?(?![\s\S]))(\s*[=+\-@]|[\t\r\n])")
 _HEADINGS = {
     "path": IMAGE_HEADINGS,
     "prediction": (
@@ -79,8 +79,8 @@ def read_predictions(path: str | Path) -> list[PredictionRow]:
     found = (find_heading(table.header, names) for names in _HEADINGS.values())
     columns = [table.column(table.header.index(name)) if name else [""] * len(table.rows) for name in found]
     rows = [
-        PredictionRow(_original(image), _original(prediction), _number(confidence), _original(label) or None)
-        for image, prediction, confidence, label in zip(*columns, strict=True)
+        PredictionRow(original_text(image), original_text(prediction), _number(score), original_text(label) or None)
+        for image, prediction, score, label in zip(*columns, strict=True)
     ]
     if not any(row.prediction for row in rows):
         raise FairDAError(f"{path} has a header but no predictions.")
@@ -88,11 +88,11 @@ def read_predictions(path: str | Path) -> list[PredictionRow]:
 
 
 def spreadsheet_text(cell: str) -> str:
-    return f"'{cell}" if _FORMULA.match(cell) else cell
+    return f"'{cell}" if FORMULA.match(cell) else cell
 
 
-def _original(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+def original_text(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell
 
 
 def _number(cell: str) -> float | None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from datasets import Dataset
 
 from hf_fairda.data.images import ImageRows
-from hf_fairda.data.labels import UNLABELLED, class_key, class_name, row_classes
+from hf_fairda.data.labels import UNKNOWN, UNLABELLED, class_key, class_name, row_classes
 from hf_fairda.errors import FairDAError, counted, listed
 from hf_fairda.evaluation.path_matching import match_paths
 from hf_fairda.evaluation.prediction_file import NUMBER, PredictionRow, read_predictions
@@ -74,6 +74,9 @@ def _join_by_path(
             raise FairDAError(f"{file} has different predictions for {image}. Keep one row for each image.")
     if others := len(rows) - len({position for found in matches for position in found}):
         notes.append(f"Not scored, since they are for other images than those given: {counted(others, 'row')}.")
+    # Only the file knows which of the classes its model lacks.
+    lacked = {label for label, found in zip(labels, matches, strict=True) if found and rows[found[0]].label == UNKNOWN}
+    labels = [UNKNOWN if label and label in lacked else label for label in labels]
     return [predicted[found[0]] if found else None for found in matches], labels
 
 

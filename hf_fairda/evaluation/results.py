@@ -3,12 +3,12 @@
 import json
 import re
 from pathlib import Path
-from typing import Any, Required, TypedDict
+from typing import Any, Literal, Required, TypedDict
 
 from hf_fairda.runtime.files import check_format_version, write_text
 
 RESULTS = "results.json"
-_TITLES = {"accuracy": "Accuracy", "mean_class_accuracy": "Per-class mean"}
+_TITLES = {"accuracy": "Accuracy", "mean_class_accuracy": "Per-class mean", "h_score": "H-score"}
 _WORST = re.compile(r"worst_([1-9]\d*)")
 
 
@@ -28,11 +28,25 @@ ClassEstimate = TypedDict(
 )
 
 
-class Estimates(TypedDict):
-    """Made without target labels. The riskiest class comes first."""
+Verdict = Literal["good", "doubtful", "poor"]
 
-    note: str
-    classes: list[ClassEstimate]
+
+class EstimatedAccuracy(TypedDict):
+    value: float
+    low: float
+    high: float
+
+
+class Estimates(TypedDict, total=False):
+    """Made without the target's own labels. The riskiest class comes first. Release 0.1.0 wrote only the last two."""
+
+    verdict: Verdict
+    reasons: list[str]
+    accuracy: EstimatedAccuracy
+    worst_fifth: float
+    unknown_share: float
+    note: Required[str]
+    classes: Required[list[ClassEstimate]]
 
 
 class Scores(TypedDict, total=False):
@@ -40,6 +54,7 @@ class Scores(TypedDict, total=False):
 
     accuracy: float
     mean_class_accuracy: float
+    h_score: float
     num_scored: int
     per_class: dict[str, ClassScore]
     intervals: dict[str, list[float]]
@@ -73,6 +88,15 @@ class BackboneChoice(TypedDict):
     compared: bool
 
 
+class SourceUse(TypedDict):
+    """`weight` is its share in labelling the target, and `own_classes` those that no other source has."""
+
+    name: str
+    images: int
+    weight: float
+    own_classes: list[str]
+
+
 class RunDescription(TypedDict, total=False):
     """It is uploaded in the card, so it holds no local path. `export` says how the export loads, once there is one."""
 
@@ -87,10 +111,13 @@ class RunDescription(TypedDict, total=False):
     labelled_by: list[str]
     baseline: str
     source: str
+    sources: list[SourceUse]
     target: str
     eval_data: str
     source_images: int
     target_images: int
+    taught_images: int
+    open_set: bool
     imbalance_ratio: float | None
     tail: str
     seed: int
@@ -107,6 +134,8 @@ class Findings(TypedDict, total=False):
     unreadable: dict[str, list[str]]
     duplicates: list[list[str]]
     notes: list[str]
+    #: The digests of the images that taught, so that no later command scores them.
+    taught: list[str]
 
 
 class Results(Scores, Findings, total=False):
@@ -144,9 +173,11 @@ def metric_title(metric: str) -> str | None:
 
 
 def headline_of(scores: Scores) -> dict[str, float]:
-    """The accuracy, the per-class mean and each worst-N, in the order shown everywhere; empty without labels."""
+    """The accuracy, the per-class mean, any H-score and each worst-N, in that order; empty without labels."""
     found: dict[str, Any] = {name: value for name, value in scores.items() if metric_title(name)}
-    return {name: found[name] for name in sorted(found, key=lambda name: (worst_size(name) or 0, name))}
+    return {
+        name: found[name] for name in sorted(found, key=lambda name: (worst_size(name) or 0, name == "h_score", name))
+    }
 
 
 def as_metrics(scores: Scores, prefix: str) -> dict[str, float]:
@@ -158,7 +189,10 @@ def as_metrics(scores: Scores, prefix: str) -> dict[str, float]:
     flat = headline_of(scores)
     flat |= {f"class_accuracy/{key(name)}": entry["accuracy"] for name, entry in scores.get("per_class", {}).items()}
     if "estimates" in scores:
-        classes = scores["estimates"]["classes"]
+        estimates, classes = scores["estimates"], scores["estimates"]["classes"]
+        flat["estimated_accuracy"] = estimates["accuracy"]["value"]
+        flat["estimated_worst_fifth"] = estimates["worst_fifth"]
+        flat["estimated_unknown_share"] = estimates["unknown_share"]
         flat["estimated_highest_risk"] = max(entry["risk"] for entry in classes)
         flat |= {f"estimated_risk/{key(entry['class'])}": entry["risk"] for entry in classes}
         flat |= {f"estimated_share/{key(entry['class'])}": entry["target_share"] for entry in classes}

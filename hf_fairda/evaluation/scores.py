@@ -1,11 +1,13 @@
 """The scores in `results.json`, from predicted and true class ids."""
 
 from collections.abc import Sequence
+from statistics import harmonic_mean
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hf_fairda.data.labels import UNLABELLED, unknown_id
 from hf_fairda.errors import FairDAError
 from hf_fairda.evaluation.intervals import score_intervals
 from hf_fairda.evaluation.results import Scores
@@ -22,6 +24,9 @@ def class_scores(
     classes, correct, totals = count_by_class(predictions, references)
     headline = scores_from_counts(correct, totals, check_worst_n(worst_n, references))
     scores: Any = {name: float(headline[name]) for name in ("accuracy", "mean_class_accuracy", *headline)}
+    if (is_unknown := classes == unknown_id(class_names)).any() and len(classes) > 1:
+        recalls = correct / totals
+        scores["h_score"] = float(harmonic_mean([recalls[~is_unknown].mean(), recalls[is_unknown][0]]))
     return scores | {
         "num_scored": len(references),
         "per_class": {
@@ -55,6 +60,13 @@ def _top_confusions(predictions: np.ndarray, references: np.ndarray) -> list[tup
     _, first_of_each_label = np.unique(pairs[ranked] // width, return_index=True)
     commonest = ranked[np.union1d(np.arange(len(ranked))[:TOP_CONFUSIONS], first_of_each_label)]
     return [(*divmod(int(pairs[index]), width), int(counts[index])) for index in commonest]
+
+
+def without_rows(labels: np.ndarray, rows: np.ndarray) -> np.ndarray | None:
+    """The labels with -1 on the rows that must not be scored, or `None` where that leaves none."""
+    labels = labels.copy()
+    labels[rows] = UNLABELLED
+    return labels if (labels >= 0).any() else None
 
 
 def check_worst_n(worst_n: Sequence[int] | None, labels: np.ndarray | None) -> list[int]:

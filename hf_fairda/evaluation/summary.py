@@ -6,39 +6,35 @@ from torch.nn import functional as F
 
 from hf_fairda.evaluation.evidence import Evidence
 from hf_fairda.evaluation.results import Results, ReviewImage, Scores
-from hf_fairda.evaluation.risk import estimate_risk, reference_posterior, rows_to_review
 from hf_fairda.evaluation.scores import score_predictions
-from hf_fairda.fairem import centred, fit_probe
+from hf_fairda.evaluation.verdict import estimates_of
 from hf_fairda.runtime.files import FORMAT_VERSION
 
 
 def summarise(evidence: Evidence) -> Results:
     names, target, evaluation = evidence.class_names, evidence.target, evidence.evaluation
-    source = evidence.source_features, evidence.source_labels, len(names)
-    posterior = reference_posterior(target.features, *source) if evidence.posterior is None else evidence.posterior
 
-    def measured(logits: Tensor) -> Scores:
-        if evaluation.labels is None:
-            return {}
-        return score_predictions(logits.argmax(1).numpy(), evaluation.labels, names, evidence.worst_n)
+    def scores(evaluation_logits: Tensor, target_logits: Tensor) -> Scores:
+        measured: Scores = {}
+        if evaluation.labels is not None:
+            measured = score_predictions(
+                evaluation_logits.argmax(1).numpy(), evaluation.labels, names, evidence.worst_n
+            )
+        return {**measured, "estimates": estimates_of(target_logits, evidence.judge, names)}
 
-    risk = estimate_risk(target.logits, posterior)
-    shares = evidence.source_counts / evidence.source_counts.sum()
     results: Results = {
         "format_version": FORMAT_VERSION,
-        **measured(evaluation.logits),
+        **scores(evaluation.logits, target.logits),
         "class_names": names,
         "run": evidence.run,
-        "source_shares": dict(zip(names, shares.tolist(), strict=True)),
-        "estimates": risk.as_estimates(names),
-        "review": [_review_image(evidence, row) for row in rows_to_review(target.logits, risk)],
+        "review": [_review_image(evidence, row) for row in evidence.review],
         **evidence.findings,
         "identity": evidence.identity,
     }
-    if evidence.has_baseline:
-        probe, results["run"]["baseline"] = centred(fit_probe(*source), source[0], target.features), "centred probe"
-        estimates = estimate_risk(F.linear(target.features, *probe), posterior).as_estimates(names)
-        results["baseline"] = {**measured(F.linear(evaluation.features, *probe)), "estimates": estimates}
+    if total := evidence.source_counts.sum():
+        results["source_shares"] = dict(zip(names, (evidence.source_counts / total).tolist(), strict=True))
+    if evidence.baseline:
+        results["baseline"] = scores(*(F.linear(one.features, *evidence.baseline) for one in (evaluation, target)))
     return results
 
 

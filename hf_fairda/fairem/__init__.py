@@ -4,21 +4,33 @@ Everything is deterministic and leaves the global random state alone.
 """
 
 from .coverage import ENOUGH_COVERAGE
+from .earlier import Earlier
 from .estimator import FairEM
 from .head import centred, fit_probe
+from .labelling import UNUSED, Labelling, Witness
 from .member import Encoded
-from .pseudo_labels import Labelling
+from .priors import sharpness_for
 from .sampling import balanced_rows, sample_rows
 from .settings import FairEMSettings
+from .sources import GUESSED, TAUGHT, balanced_in_domains
+from .summary import Summary
 
 __all__ = [
     "ENOUGH_COVERAGE",
+    "GUESSED",
+    "TAUGHT",
+    "UNUSED",
+    "Earlier",
     "Encoded",
     "FairEM",
     "FairEMSettings",
     "Labelling",
+    "Summary",
+    "Witness",
+    "balanced_in_domains",
     "balanced_rows",
     "centred",
     "fit_probe",
     "sample_rows",
+    "sharpness_for",
 ]

@@ -25,6 +25,14 @@ _HEAD_PENALTY, _HEAD_STEPS = 0.3, 20
 _LOGIT_SCALES = torch.logspace(0, 2, 41)
 _CALIBRATING_ROWS = 1024
 _LIFT_WEIGHT, _LEAST_SURENESS = 0.75, 0.1
+_NEVER_PREDICTED = -1e4
+
+
+def widened(head: Affine, classes: Tensor, num_classes: int) -> Affine:
+    """A head for some classes, as one for all that never predicts the others."""
+    weight, bias = torch.zeros(num_classes, head[0].shape[1]), torch.full((num_classes,), _NEVER_PREDICTED)
+    weight[classes], bias[classes] = head
+    return weight, bias
 
 
 def regress_on_both(

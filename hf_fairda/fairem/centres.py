@@ -18,17 +18,17 @@ _FINAL_SHARPNESS = 0.35
 
 
 def cluster(source: Tensor, labels: Tensor, target: Tensor, certain: Tensor, settings: FairEMSettings) -> Tensor:
-    """The target's [M, C] posterior after `rounds` rounds, softened. `certain` is added to its logits."""
+    """The target's [M, C] posterior after `rounds` rounds, softened. Within them, `certain` is added to its logits."""
     model = CentreModel(source, labels, target, settings)
 
-    def posterior(prior_strength: float, sharpness: float = 1.0) -> Tensor:
-        logits = sharpness * (model.logits(target) + certain)
-        return softmax(logits + share_bias(logits, prior_strength) if settings.adapt_shares else logits)
+    def logits(prior_strength: float, sharpness: float = 1.0) -> Tensor:
+        found = sharpness * model.logits(target)
+        return found + share_bias(found + certain, prior_strength) if settings.adapt_shares else found
 
     for step in range(settings.rounds):
         # The first counts are too rough for a prior: a class that they miss would never come back.
-        model.update(target, posterior(_PRIOR_STRENGTH if step else 0))
-    return posterior(_FINAL_PRIOR_STRENGTH, _FINAL_SHARPNESS)
+        model.update(target, softmax(logits(_PRIOR_STRENGTH if step else 0) + certain))
+    return softmax(logits(_FINAL_PRIOR_STRENGTH, _FINAL_SHARPNESS))
 
 
 class CentreModel:

@@ -22,22 +22,25 @@ _USUAL_TRANSFER = 0.7
 _TOO_FEW_ROWS, _ENOUGH_ROWS = 10, 50
 
 
-def coverage(members: Sequence[Member], weights: Tensor, labels: Tensor, pseudo_labels: Tensor) -> float:
-    """From 0, where the target lacks most classes, to 1. Class ids are the same for both domains' rows.
+def coverage(members: Sequence[Member], weights: Tensor, pseudo_labels: Tensor, taught: Tensor) -> float:
+    """From 0, where the target lacks most classes, to 1. `taught` [C] marks the classes that it surely has.
 
     A class counts as far as its cluster stands apart from every larger one, along the line that parts the two classes
     in the source. A shift between the domains does not change that. The less the source foresees the clusters, the
     more of the others are taken to be splits too.
     """
-    counts = pseudo_labels.bincount(minlength=int(labels.max()) + 1)
-    in_source, in_target = one_hot(labels, len(counts)), one_hot(pseudo_labels, len(counts))
-    separations = [_separation(class_means(m.source, in_source), class_means(m.target, in_target)) for m in members]
+    counts = pseudo_labels.bincount(minlength=len(taught))
+    in_target = one_hot(pseudo_labels, len(counts))
+    separations = [
+        _separation(class_means(one.source, one_hot(one.labels, len(counts))), class_means(one.target, in_target))
+        for one in members
+    ]
     separation = torch.tensordot(weights, torch.stack(separations), 1)
     pairs = counts.outer(counts).fill_diagonal_(0)
     usual = float((pairs * separation).sum() / pairs.sum().clamp(min=1))
     split, apart = max(_SPLIT, _RELATIVE_SPLIT * usual), max(_APART, _RELATIVE_APART * usual)
     from_larger = separation.where(counts > _LARGER * counts[:, None], apart).amin(1)
-    is_there = ((from_larger - split) / (apart - split)).clamp(0, 1) * (counts > 0)
+    is_there = ((from_larger - split) / (apart - split)).clamp(0, 1).maximum(taught) * (counts > 0)
     suspicion = (_USUAL_TRANSFER / max(TINY, *(member.transfer for member in members))) ** 2
     missing = suspicion * (1 - float(is_there.mean()))
     return (1 - ramp(missing, _FEW_MISSING, _MOST_MISSING)) * ramp(len(pseudo_labels), _TOO_FEW_ROWS, _ENOUGH_ROWS)

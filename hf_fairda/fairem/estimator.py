@@ -1,6 +1,7 @@
 """`FairEM`, the scikit-learn classifier. The method, the teacher and the estimates all go through it."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -14,17 +15,22 @@ from torch import Tensor
 
 from hf_fairda.errors import FairDAError
 
+from .earlier import Earlier
 from .geometry import as_directions
 from .head import Affine, fit_head, fit_probe
+from .labelling import Labelling
 from .member import Encoded
-from .pseudo_labels import Labelling, pseudo_label
+from .pseudo_labels import pseudo_label
 from .settings import FairEMSettings
+from .sources import GUESSED, TAUGHT, SourceRows
 
 _UNLABELLED = -1
+_UNKNOWN = "unknown"
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class FairEM(ClassifierMixin, BaseEstimator, FairEMSettings):
-    """Fit a linear classifier to a labelled source and a shifted target, with every class counting equally.
+    """Fit a linear classifier to labelled sources and a shifted target, with every class counting equally.
 
     It is made for embeddings, and takes any matrix of numbers. Put a `StandardScaler` before columns of unlike units.
 
@@ -41,17 +47,22 @@ class FairEM(ClassifierMixin, BaseEstimator, FairEMSettings):
         lift_doubtful: Raise the bias of the classes whose target rows the regression is least sure of.
         mute_absent: Narrow the model, so that it rarely predicts the classes that the target clearly lacks.
         shift_test: Fall back on the source-only regression as the shift sinks into sampling noise.
+        open_set: Add a last class for rows of no source class: `"unknown"`, or -1 where the classes are numbers.
 
     Attributes:
         classes_: The classes, sorted.
         coef_: The weights, [classes, features].
         intercept_: The biases, [classes].
         label_distributions_: For each row given to `fit`, its label or its posterior, [rows, classes].
+        unknown_share_: The share of the target that seems to be of no source class, and was not learnt as one.
+        source_weights_: Each source's share in labelling the target, in the order of their numbers.
 
     Example:
         >>> X, y = np.vstack([X_source, X_target]), np.r_[y_source, np.full(len(X_target), -1)]
         >>> FairEM().fit(X, y).predict_proba(X_new)
     """
+
+    open_set: bool = False
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_domain: ArrayLike | None = None) -> Self:
         """Fit to both domains at once.
@@ -59,8 +70,8 @@ class FairEM(ClassifierMixin, BaseEstimator, FairEMSettings):
         Args:
             X: Features, [rows, features].
             y: Classes, as numbers or names, with -1 for a row without one.
-            sample_domain: As in skada, above 0 for a source's rows and below 0 for the target's. Several sources are
-                pooled, and a target row that has a class teaches it. By default, the rows at -1 are the target.
+            sample_domain: As in skada, above 0 for a source's rows and below 0 for the target's. Each source has
+                its own number, and a target row that has a class teaches it. By default, the rows at -1 are the target.
 
         Returns:
             This estimator.
@@ -70,36 +81,99 @@ class FairEM(ClassifierMixin, BaseEstimator, FairEMSettings):
         """
         self.check()
         features, classes = validate_data(self, X, y, dtype=np.float32)
-        labelled = ~np.isin(classes.astype(str), (str(_UNLABELLED), str(float(_UNLABELLED))))
-        in_target = ~labelled if sample_domain is None else _target_rows(sample_domain, classes)
-        given = (
-            np.array(classes[labelled].tolist())
-            if classes.dtype == object and not labelled.all()
-            else classes[labelled]
+        labelled, given = _given_classes(classes)
+        numbers = np.where(labelled, 1, -1) if sample_domain is None else _checked_domains(sample_domain, classes)
+        if len(np.unique(given)) < 2 or not (labelled & (numbers > 0)).any():
+            raise FairDAError("FairEM needs a source with labelled rows of two classes or more, not one class or none.")
+        ids = np.full(len(features), _UNLABELLED)
+        ids[labelled] = self._name_classes(given)
+        in_source, in_target = labelled & (numbers > 0), numbers < 0
+        domains = np.unique(numbers[in_source], return_inverse=True)[1]
+        source, labels, target, taught = (
+            torch.tensor(x[rows]) for rows in (in_source, in_target) for x in (features, ids)
         )
-        check_classification_targets(given)
-        self.classes_, ids = np.unique(given, return_inverse=True)
-        if len(self.classes_) < 2:
-            raise FairDAError("FairEM needs labelled rows of two classes or more, and has one class or none.")
-
-        # A target row with a label joins the source, and also holds its class's centre in the target.
-        source, target, labels = torch.tensor(features[labelled]), torch.tensor(features[in_target]), torch.tensor(ids)
-        known = np.full(len(features), _UNLABELLED)
-        known[labelled] = ids
+        posterior = self._fit(source, labels, torch.tensor(domains), target, taught)
         self.label_distributions_ = np.zeros((len(features), len(self.classes_)), np.float32)
-        self.label_distributions_[labelled, ids] = 1
-        if len(target):
-            encoded, taught = Encoded(*as_directions(source, target)), torch.tensor(known[in_target])
-            labelling = self.label_target([encoded], labels, len(self.classes_), taught)
-            self.label_distributions_[in_target] = labelling.posterior.numpy()
-            head = self.fit_head(source, labels, target, labelling)
-        else:
-            head = fit_probe(source, labels, len(self.classes_), self.max_rows)
-        self.coef_, self.intercept_ = (part.double().numpy() for part in head)
+        self.label_distributions_[labelled, ids[labelled]] = 1
+        self.label_distributions_[in_target] = posterior
         return self
 
+    def adapt(self, X: ArrayLike, y: ArrayLike | None = None) -> Self:
+        """Adapt the fitted classifier to a new target, without the rows that it was fitted to.
+
+        Args:
+            X: The new target's features, [rows, features].
+            y: Classes that teach, with -1 for the other rows.
+
+        Returns:
+            This estimator.
+
+        Example:
+            >>> FairEM().fit(X_source, y_source).adapt(X_target).predict(X_target)
+        """
+        check_is_fitted(self)
+        target = torch.tensor(validate_data(self, X, reset=False, dtype=np.float32))
+        classes = np.full(len(target), _UNLABELLED) if y is None else column_or_1d(y)
+        check_consistent_length(target, classes)
+        (labelled, given), before, taught = _given_classes(classes), self.classes_, np.full(len(target), _UNLABELLED)
+        head = torch.tensor(self.coef_).float(), torch.tensor(self.intercept_).float()
+        is_named = before != _UNLABELLED if before.dtype.kind in "iuf" else np.ones(len(before), bool)
+        ids = self._name_classes(
+            np.append(before[is_named], given) if len(given) else before[is_named], not is_named.all()
+        )
+        places = torch.full((len(before),), self._unknown_class or 0)
+        places[is_named], taught[labelled] = torch.tensor(ids[: is_named.sum()]), ids[is_named.sum() :]
+        earlier = Earlier.among(len(self.classes_), places, head, self._unknown_class)
+        source, labels = self.summary_.drawn() if self.summary_ else (target[:0], places[:0])
+        labels = places[labels]
+        self.label_distributions_ = self._fit(source, labels, 0 * labels, target, torch.tensor(taught), earlier)
+        return self
+
+    def _name_classes(self, given: np.ndarray, opened: bool = False) -> np.ndarray:
+        """Set `classes_`, and give the ids of these classes."""
+        self.classes_, ids = np.unique(given, return_inverse=True)
+        name = _UNLABELLED if given.dtype.kind in "biuf" else _UNKNOWN
+        if (self.open_set or opened) and name not in self.classes_.tolist():
+            self.classes_ = np.append(self.classes_, name)
+        self._unknown_class = self.classes_.tolist().index(name) if name in self.classes_.tolist() else None
+        return ids
+
+    def _fit(
+        self,
+        source: Tensor,
+        labels: Tensor,
+        domains: Tensor,
+        target: Tensor,
+        taught: Tensor,
+        earlier: Earlier | None = None,
+    ) -> np.ndarray:
+        """Set the fitted attributes, and give the target's posterior."""
+        classes, lessons = len(self.classes_), (taught >= 0).nonzero()[:, 0]
+        borrowed = [(lessons, taught[lessons], TAUGHT)]
+        borrowed += [(*earlier.guesses(target, labels, taught), GUESSED)] if earlier else []
+        for rows, their_labels, mark in borrowed:
+            source, labels = torch.cat([source, target[rows]]), torch.cat([labels, their_labels])
+            domains = torch.cat([domains, torch.full_like(rows, mark)])
+        if len(target):
+            encoded = Encoded(*as_directions(source, target))
+            labelling = self.label_target([encoded], labels, classes, taught, domains, self._unknown_class)
+            head = self.fit_head(source, labels, target, labelling, domains, earlier)
+        else:
+            labelling, head = Labelling.given(taught, classes), fit_probe(source, labels, classes, self.max_rows)
+        self.coef_, self.intercept_ = (part.double().numpy() for part in head)
+        self.unknown_share_ = float(labelling.unknown.sum()) / max(len(target), 1)
+        self.source_weights_ = np.array(labelling.source_weights)
+        self.summary_ = labelling.summary(source, labels, domains, target)
+        return labelling.posterior.numpy()
+
     def label_target(
-        self, encoders: Sequence[Encoded], source_labels: Tensor, num_classes: int, taught: Tensor | None = None
+        self,
+        encoders: Sequence[Encoded],
+        source_labels: Tensor,
+        num_classes: int,
+        taught: Tensor | None = None,
+        domains: Tensor | None = None,
+        unknown_class: int | None = None,
     ) -> Labelling:
         """Label the target, the first half of `fit`, from the tensors of one encoder or several.
 
@@ -108,6 +182,8 @@ class FairEM(ClassifierMixin, BaseEstimator, FairEMSettings):
             source_labels: Class ids, [N].
             num_classes: A class without source rows gets no probability.
             taught: A class id for each target row that is known, and -1 for the others.
+            domains: Each source row's source, from 0, or -1 for a copy of a taught row. By default, one source.
+            unknown_class: The id for rows of no source class. Without one they are only marked.
 
         Returns:
             The target's `posterior` [M, C], with each encoder's weight.
@@ -115,9 +191,17 @@ class FairEM(ClassifierMixin, BaseEstimator, FairEMSettings):
         Example:
             >>> FairEM().label_target([Encoded(dino_s, dino_t), Encoded(clip_s, clip_t)], labels, 31).posterior
         """
-        return pseudo_label(encoders, source_labels, num_classes, self, taught)
+        return pseudo_label(encoders, source_labels, num_classes, self, taught, domains, unknown_class)
 
-    def fit_head(self, source: Tensor, source_labels: Tensor, target: Tensor, labelling: Labelling) -> Affine:
+    def fit_head(
+        self,
+        source: Tensor,
+        source_labels: Tensor,
+        target: Tensor,
+        labelling: Labelling,
+        domains: Tensor | None = None,
+        earlier: Earlier | None = None,
+    ) -> Affine:
         """Fit the linear layer, the second half of `fit`, on tensors.
 
         Args:
@@ -125,6 +209,8 @@ class FairEM(ClassifierMixin, BaseEstimator, FairEMSettings):
             source_labels: Class ids, [N].
             target: fp32 features, [M, D].
             labelling: From `label_target`, which may have had other features.
+            domains: As for `label_target`.
+            earlier: The head to fall back on, where a model is adapted again.
 
         Returns:
             The weight [C, D] and the bias [C].
@@ -132,7 +218,7 @@ class FairEM(ClassifierMixin, BaseEstimator, FairEMSettings):
         Example:
             >>> weight, bias = FairEM().fit_head(resnet_s, labels, resnet_t, labelling)
         """
-        return fit_head(source, source_labels, target, labelling.posterior, labelling.coverage, self)
+        return fit_head(source, SourceRows.every(source_labels, domains), target, labelling, self, earlier)
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """Give each class's probability.
@@ -147,7 +233,11 @@ class FairEM(ClassifierMixin, BaseEstimator, FairEMSettings):
             >>> model.predict_proba(X_new).max(1)
         """
         check_is_fitted(self)
-        return softmax(validate_data(self, X, reset=False) @ self.coef_.T + self.intercept_, axis=1)
+        features = validate_data(self, X, reset=False)
+        logits = features @ self.coef_.T + self.intercept_
+        if self._unknown_class is not None and self.summary_:
+            logits = self.summary_.tempered(torch.tensor(logits), torch.tensor(features), self._unknown_class).numpy()
+        return softmax(logits, axis=1)
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """Give each row's most likely class.
@@ -165,9 +255,19 @@ class FairEM(ClassifierMixin, BaseEstimator, FairEMSettings):
         return self.classes_[most_likely]
 
 
-def _target_rows(sample_domain: ArrayLike, classes: np.ndarray) -> np.ndarray:
+def _given_classes(classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Which rows have a class, and those classes."""
+    labelled = ~np.isin(classes.astype(str), (str(_UNLABELLED), str(float(_UNLABELLED))))
+    given = (
+        np.array(classes[labelled].tolist()) if classes.dtype == object and not labelled.all() else classes[labelled]
+    )
+    check_classification_targets(given)
+    return labelled, given
+
+
+def _checked_domains(sample_domain: ArrayLike, classes: np.ndarray) -> np.ndarray:
     domains = column_or_1d(sample_domain)
     check_consistent_length(domains, classes)
     if not ((domains > 0) | (domains < 0)).all():
         raise FairDAError("sample_domain must be above 0 on a source's rows and below 0 on the target's, never 0.")
-    return domains < 0
+    return domains

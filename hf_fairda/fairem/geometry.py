@@ -112,7 +112,11 @@ def principal_directions(source: Tensor, source_labels: Tensor, target: Tensor, 
     target = target[sample_rows(len(target), _DIRECTION_ROWS)]
     source_spread = (source - weights @ source) * weights[:, None].sqrt()
     target_spread = (target - target.mean(0)) / math.sqrt(len(target))
-    rows = torch.cat([means, source_spread, target_spread])
+    return top_directions(torch.cat([means, source_spread, target_spread]), count)
+
+
+def top_directions(rows: Tensor, count: int) -> Tensor:
+    """[D, at most `count`]: an orthonormal basis of the directions in which the rows are longest."""
     basis = torch.randn(rows.shape[1], min(count, len(rows)), generator=seeded())
     for _ in range(_SUBSPACE_ROUNDS):
         basis = torch.linalg.qr(rows.T @ (rows @ basis)).Q

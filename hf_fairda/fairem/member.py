@@ -1,4 +1,4 @@
-"""One encoder's part in labelling the target."""
+"""One encoder's and one source's part in labelling the target."""
 
 from typing import NamedTuple
 
@@ -11,6 +11,9 @@ from .geometry import balanced_weights, centred_rows, correlation, one_hot, prin
 from .ridge import Ridge
 from .sampling import CHUNK_ROWS
 from .settings import FairEMSettings
+from .sources import SourceRows, shifts_to
+
+_TAUGHT_WEIGHT = 4.0
 
 
 class Encoded(NamedTuple):
@@ -27,13 +30,26 @@ class Encoded(NamedTuple):
 class Member:
     """Clusters the chosen rows by itself, and then judges the labels that all members agree on.
 
-    Every class has a source row. `certain` [M, C] is added to the target's logits.
+    It learns from the source numbered `domain`, which borrows the classes that it lacks from the other domains.
+    `certain` [M, C] is added to the target's logits.
     """
 
     def __init__(
-        self, encoded: Encoded, kept: Tensor, sample: Tensor, labels: Tensor, certain: Tensor, settings: FairEMSettings
+        self,
+        encoded: Encoded,
+        labelled: SourceRows,
+        domain: int,
+        sample: Tensor,
+        certain: Tensor,
+        settings: FairEMSettings,
     ) -> None:
-        source, target = _unit(encoded.source, kept, encoded.parts), _unit(encoded.target, sample, encoded.parts)
+        own = labelled.seen_from(domain)
+        source, target = _unit(encoded.source, own.rows, encoded.parts), _unit(encoded.target, sample, encoded.parts)
+        if (borrowed := own.domains != domain).any():
+            shifts = shifts_to(domain, encoded.source, labelled, encoded.target.mean(0))
+            moved = encoded.source[own.rows[borrowed]] + shifts[own.domains[borrowed]]
+            source[borrowed] = _unit(moved, torch.arange(len(moved)), encoded.parts)
+        self.labels = labels = own.labels
         classes, weights = certain.shape[1], balanced_weights(labels)
         origin, basis = weights @ source, principal_directions(source, labels, target, settings.directions(classes))
         self.source, self.target = source.sub_(origin) @ basis, target.sub_(origin) @ basis
@@ -44,8 +60,9 @@ class Member:
         #: The target's scores by the source alone, with each domain centred.
         self.scores = target @ Ridge(source, weights).weight(self._answers).T
         #: How well those foresee the clusters, from 0 to 1. It is low where rows cluster by something else than class.
-        self.transfer = correlation(self.scores, self.clusters.argmax(1))
-        self._ridge = Ridge(torch.cat([source, target]), F.pad(weights, (0, len(target)), value=1))
+        self.transfer = correlation(self.scores, (self.clusters + certain).argmax(1))
+        weights = torch.cat([weights, torch.where(certain.any(1), _TAUGHT_WEIGHT, 1)])
+        self._ridge = Ridge(torch.cat([source, target]), weights)
 
     def judge(self, answers: Tensor) -> None:
         """Score each target row from the source and the other rows' `answers` [M, C]: no label confirms itself."""

@@ -1,4 +1,4 @@
-"""What the target's class shares say."""
+"""From logits to probabilities, and what the target's class shares say."""
 
 import math
 
@@ -6,8 +6,10 @@ import torch
 from torch import Tensor
 
 from .geometry import ramp
+from .sampling import sample_rows
 
 _LOWEST_LOGIT = -25
+_SHARPNESS_RANGE, _BISECTIONS, _SHARPENED_ROWS = 1e3, 14, 4096
 _EVEN_SPREAD, _EVEN_PULL = 0.35, 5.0
 _BIAS_STEPS, _BIAS_DAMPING = 20, 0.75
 _EMPTY_SIZE = 0.03  # Of the typical class.
@@ -20,6 +22,16 @@ _ABSENCE_WEIGHT = 1.5
 def softmax(logits: Tensor) -> Tensor:
     """Row-wise softmax that stays clear of denormal numbers, which slow a CPU's matrix products many times over."""
     return (logits - logits.amax(1, keepdim=True)).clamp_(min=_LOWEST_LOGIT).softmax(1)
+
+
+def sharpness_for(logits: Tensor, sureness: float) -> float:
+    """The factor on the logits at which a row's highest probability is `sureness` on average."""
+    logits = logits[sample_rows(len(logits), _SHARPENED_ROWS)]
+    low, high = 1 / _SHARPNESS_RANGE, _SHARPNESS_RANGE
+    for _ in range(_BISECTIONS):
+        middle = math.sqrt(low * high)
+        low, high = (low, middle) if softmax(middle * logits).amax(1).mean() > sureness else (middle, high)
+    return math.sqrt(low * high)
 
 
 def share_bias(logits: Tensor, prior_strength: float) -> Tensor:

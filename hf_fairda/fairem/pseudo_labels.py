@@ -1,50 +1,26 @@
 """Pseudo-labels for the target, from one encoder or several."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
+from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
-from .coverage import ENOUGH_COVERAGE, counted_coverage, coverage
-from .geometry import TINY, centred_rows, correlation, one_hot, relative_rarity
+from .coverage import ENOUGH_COVERAGE
 from .head import fit_head
-from .member import Encoded, Member
-from .priors import evening_bias, softmax
-from .sampling import CHUNK_ROWS, balanced_rows, sample_rows
+from .labelling import Labelling, Witness
+from .member import Encoded
+from .priors import softmax
+from .sampling import CHUNK_ROWS, sample_rows
 from .settings import FairEMSettings
+from .sources import TAUGHT, SourceRows, balanced_in_domains
+from .unknown import unknown_rows
+from .vote import Vote
 
-_TRANSFER_POWER = 4
-_SCORE_SCALE = 7.0
-_NAME_SCALE = 5.0
-_CLUSTER_FLOOR = 0.02  # So that a confident mistake can be outvoted.
-_CHECKS = 6
-_BALANCE = 0.5
-_PULL = 0.5
-_FINAL_SHARPNESS = 0.5
-_CERTAIN = 1e3
-
-
-class Labelling(NamedTuple):
-    """The target's [M, C] `posterior`, and how far it can be trusted."""
-
-    posterior: Tensor
-    #: From 0, where the target seems to lack most classes, to 1.
-    coverage: float
-    #: The encoders' own EM posteriors [M, C], averaged. No head was fitted to them, so they can judge one.
-    clusters: Tensor | None = None
-    #: Each encoder's share of the vote.
-    weights: Sequence[float] = ()
-    #: For each encoder, the correlation of its source-only scores with its own clusters.
-    transfers: Sequence[float] = ()
-    #: The share of a class's rows, on average, that every encoder puts into that class by itself.
-    agreement: float = 1.0
-
-    @classmethod
-    def given(cls, labels: Tensor, num_classes: int) -> "Labelling":
-        """From class ids [M] that were made elsewhere."""
-        return cls(one_hot(labels, num_classes), counted_coverage(labels, num_classes))
+_NO_CHANCE = -1e3
+# A row that seems unknown is so this often, and its logit for that stands this far above its best known class's.
+_UNKNOWN_CONFIRMED, _UNKNOWN_MARGIN = 0.8, 3.0
 
 
 @torch.no_grad()
@@ -54,90 +30,100 @@ def pseudo_label(
     num_classes: int,
     settings: FairEMSettings,
     taught: Tensor | None = None,
+    domains: Tensor | None = None,
+    unknown_class: int | None = None,
 ) -> Labelling:
     """`FairEM.label_target` describes the arguments.
 
-    1. Each encoder clusters the target by EM, and gets a weight by how well its source classes foresee its clusters.
-    2. A row's logits are the weighted sum of the encoders' regression scores and clusters, and of the classes'
-       descriptions as far as those fit.
-    3. Several times, each encoder's regression learns from the posterior, and scores every row from the others.
-
-    Beyond `max_rows` rows a domain this uses a sample, and a head on the heaviest encoder labels the other rows. It
-    labels all rows where the target seems to lack most classes, since it is then close to the source's own.
+    A first `Vote` shows which rows are of no class, and which clusters have the wrong name by the taught rows. Where
+    there are unknown or taught rows, a second one leaves out the former and holds the latter to their classes.
+    Beyond `max_rows` rows a domain, both use a sample.
     """
-    known, labels = source_labels.unique(return_inverse=True)
     rows = len(encoders[0].target)
-    sample = sample_rows(rows, settings.max_rows)
-    certain = torch.zeros(1, len(known)) if taught is None else _CERTAIN * (taught[sample, None] == known)
+    taught = torch.full((rows,), -1) if taught is None else taught
+    source = SourceRows.every(source_labels, domains)
+    if unknown_class is not None:  # Its rows have nothing in common, unless a source has such a class.
+        source = source.where((source.domains >= 0) | (source.labels != unknown_class))
+    source = source.where(balanced_in_domains(source.labels, source.domains, settings.max_rows))
+    known, labels = source.labels.unique(return_inverse=True)
+    source = source._replace(labels=labels)
     encoders = [one if one.zero_shot is None else one._replace(zero_shot=one.zero_shot[:, known]) for one in encoders]
-    found = _label_sample(encoders, labels, sample, certain, settings)
-    assert found.clusters is not None
-    posterior, clusters = torch.zeros(rows, num_classes), torch.zeros(rows, num_classes)
-    posterior[sample[:, None], known], clusters[sample[:, None], known] = found.posterior, found.clusters
-    if found.coverage < ENOUGH_COVERAGE and not settings.mute_absent:
-        unlabelled = torch.ones(rows, dtype=torch.bool) if taught is None else taught < 0
-    else:
-        unlabelled = posterior.sum(1) == 0
-    if unlabelled.any():
-        source, target, *_ = encoders[found.weights.index(max(found.weights))]
-        head = fit_head(source, labels, target[sample], found.posterior, found.coverage, settings)
-        for rest in unlabelled.nonzero().split(CHUNK_ROWS):
-            posterior[rest, known] = clusters[rest, known] = softmax(F.linear(target[rest[:, 0]], *head))
-    return found._replace(posterior=posterior, clusters=clusters)
+    sample = torch.cat([sample_rows(rows, settings.max_rows), (taught >= 0).nonzero()[:, 0]]).unique()
+    lessons = taught[sample, None] == known
+
+    vote = Vote(encoders, source, sample, torch.zeros_like(lessons), settings)
+    directions, names = vote.directions(), _true_names(vote.logits, lessons)
+    signs = (taught[sample] >= 0) * (2.0 * lessons.any(1) - 1)
+    unknown = unknown_rows(vote, directions, signs) if vote.coverage >= ENOUGH_COVERAGE else signs < 0
+    posterior, logits, unaided = vote.posterior, vote.logits, vote.unaided
+    if (lessons.any() or unknown.any()) and not unknown.all():
+        del vote
+        renamed = source._replace(labels=torch.where(source.domains == TAUGHT, labels, names[labels]))
+        vote = Vote(encoders, renamed, sample[~unknown], lessons[~unknown], settings)
+        posterior[~unknown], logits[~unknown], unaided[~unknown] = vote.posterior, vote.logits, vote.unaided
+
+    def widened(values: Tensor, fill: float) -> Tensor:
+        return torch.full((len(values), num_classes), fill).index_copy_(1, known, values)
+
+    confirmed = torch.where(unknown, _UNKNOWN_CONFIRMED, (unaided == logits.argmax(1)).float())
+    found = Labelling(
+        posterior=torch.zeros(rows, num_classes).index_copy_(0, sample, widened(posterior, 0.0)),
+        coverage=vote.coverage,
+        unknown=torch.zeros(rows, dtype=torch.bool).index_copy_(0, sample, unknown),
+        overruled=torch.isin(torch.arange(num_classes), known[names != torch.arange(len(names))]),
+        unknown_class=unknown_class,
+        witness=Witness(sample, widened(logits, _NO_CHANCE), confirmed, taught[sample], directions),
+        weights=vote.weights.sum(1).tolist(),
+        source_weights=vote.weights.sum(0).tolist(),
+        transfers=vote.transfers,
+        agreement=vote.agreement(),
+    )
+    best = encoders[int(vote.weights.sum(1).argmax())]
+    _label_by_head(found, best, source._replace(labels=known[labels]), taught, settings)
+    if unknown_class is not None and found.witness:
+        found.posterior[found.unknown] = F.one_hot(torch.tensor(unknown_class), num_classes).float()
+        strangers = unknown.nonzero()[:, 0]
+        found.witness.logits[strangers, unknown_class] = found.witness.logits[strangers].amax(1) + _UNKNOWN_MARGIN
+    return found
 
 
-def _label_sample(
-    encoders: Sequence[Encoded], labels: Tensor, sample: Tensor, certain: Tensor, settings: FairEMSettings
-) -> Labelling:
-    """Every class has a source row."""
-    kept = balanced_rows(labels, settings.max_rows)
-    labels = labels[kept]
-    members = [Member(encoded, kept, sample, labels, certain, settings) for encoded in encoders]
-    transfers = [member.transfer for member in members]
-    weights = (_TRANSFER_POWER * (torch.tensor(transfers) + TINY).log()).softmax(0)
+def _true_names(logits: Tensor, lessons: Tensor) -> Tensor:
+    """[C]: the class that each cluster really holds. A name changes only on clear evidence, and to a taught class.
 
-    def weighted(values: Sequence[Tensor]) -> Tensor:
-        return torch.tensordot(weights, torch.stack(list(values)), 1)
-
-    evidence = certain + weighted([(member.clusters + _CLUSTER_FLOOR).log() for member in members])
-
-    # Favouring rare classes would give rows to those that the user has asked to mute.
-    pull, balance = (-_PULL, 0.0) if settings.mute_absent else (_PULL, _BALANCE)
-
-    def vote(sharpness: float = 1.0) -> Tensor:
-        logits = sharpness * (_SCORE_SCALE * _unit_peaks(weighted([member.scores for member in members])) + evidence)
-        return softmax(logits + evening_bias(logits, pull) if settings.adapt_shares else logits)
-
-    readings = [encoded.zero_shot[sample] for encoded in encoders if encoded.zero_shot is not None]
-    evidence += settings.zero_shot_weight * _NAME_SCALE * _best_reading(readings, vote().argmax(1))
-    for _ in range(_CHECKS):
-        posterior = vote()
-        answers = centred_rows(posterior * relative_rarity(posterior) ** balance)
-        for member in members:
-            member.judge(answers)
-    posterior = vote(_FINAL_SHARPNESS)
-
-    winners = posterior.argmax(1)
-    covered = coverage(members, weights, labels, winners)
-    unanimous = torch.stack([member.clusters.argmax(1) == winners for member in members]).all(0)
-    agreement = (winners.bincount(unanimous.float()) / winners.bincount()).nanmean()
-    clusters = weighted([member.clusters for member in members])
-    return Labelling(posterior, covered, clusters, weights.tolist(), transfers, float(agreement))
-
-
-def _unit_peaks(scores: Tensor) -> Tensor:
-    """Centred scores whose highest in a row is 1 on average."""
-    scores = centred_rows(scores)
-    return scores / scores.amax(1).mean().clamp(min=TINY)
-
-
-def _best_reading(readings: Sequence[Tensor], labels: Tensor) -> Tensor:
-    """The zero-shot scores that fit the labels best, times the square of that fit.
-
-    Each class's scores are standardised, so that an odd name can neither empty its class nor flood it.
+    Taught rows are picked for being hard, so one that confirms its cluster counts twice.
     """
-    best = 0.0, torch.zeros(())
-    for logits in map(centred_rows, readings):
-        scores = _unit_peaks(F.normalize(logits - logits.mean(0), dim=0))
-        best = max(best, (correlation(scores, labels), scores), key=lambda found: found[0])
-    return best[0] ** 2 * best[1]
+    rows = lessons.any(1)
+    counts = softmax(logits[rows]).T @ lessons[rows].float()
+    allowed = lessons.any(0) | torch.eye(len(counts), dtype=torch.bool)
+    gains = (counts + torch.diag(counts.diagonal() + 1)).where(allowed, -torch.inf)
+    return torch.from_numpy(linear_sum_assignment(gains.numpy(), maximize=True)[1])
+
+
+def _label_by_head(
+    found: Labelling, encoded: Encoded, source: SourceRows, taught: Tensor, settings: FairEMSettings
+) -> None:
+    """Fill in the rows beyond the sample.
+
+    Where the target seems to lack most classes the head is close to the source's own, and then labels all rows.
+    """
+    assert found.witness
+    posterior, witness, classes = found.posterior, found.witness, len(found.overruled)
+    beyond = posterior.sum(1) == 0
+    distrusted = found.coverage < ENOUGH_COVERAGE and not settings.mute_absent
+    if not (unlabelled := beyond | (distrusted & (taught < 0))).any():
+        return
+    # One more class for the unknown rows tells them among the rest too.
+    sample, unknown = witness.rows, found.unknown[witness.rows]
+    answers = torch.cat([posterior[sample] * ~unknown[:, None], unknown[:, None]], 1)
+    overruled = F.pad(found.overruled, (0, 1))
+    opened = found._replace(posterior=answers, unknown=unknown, overruled=overruled, unknown_class=classes)
+    head = fit_head(encoded.source, source, encoded.target[sample], opened, settings)
+    has_rows = torch.isin(torch.arange(classes), source.labels)
+    for rest in unlabelled.nonzero()[:, 0].split(CHUNK_ROWS):
+        logits = F.linear(encoded.target[rest], *head)
+        posterior[rest], found.unknown[rest] = softmax(logits[:, :-1]) * has_rows, logits.argmax(1) == classes
+    if distrusted:
+        # The clusters mean little here. Rows are confirmed by half, and fully where the vote agrees with the head.
+        logits = F.linear(encoded.target[sample], *head)[:, :-1]
+        witness.confirmed.mul_(logits.argmax(1) == witness.logits.argmax(1)).add_(1).div_(2)
+        witness.logits.copy_(logits)

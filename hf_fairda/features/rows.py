@@ -90,8 +90,10 @@ class DomainImages:
         return values[self.dataset_rows()]
 
 
-def paired_domains(source: Dataset, target: Dataset) -> tuple[DomainImages, DomainImages]:
-    """Both domains, each on its own scale unless they look like one camera's."""
-    first, second = DomainImages(source), DomainImages(target)
-    first.scales, second.scales = choose_scales(first.spans, second.spans), choose_scales(second.spans, first.spans)
+def paired_domains(sources: Sequence[Dataset], target: Dataset) -> tuple[list[DomainImages], DomainImages]:
+    """Each domain on its own scale, unless a source and the target look like one camera's."""
+    first, second = [DomainImages(source) for source in sources], DomainImages(target)
+    for source in first:
+        source.scales = choose_scales(source.spans, second.spans)
+    second.scales = choose_scales(second.spans, [span for source in first for span in source.spans])
     return first, second

@@ -1,5 +1,6 @@
 """Features of whole domains: from the cache where it has them, and otherwise encoded by all processes together."""
 
+import copy
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -29,6 +30,13 @@ class FeatureStore:
     @cached_property
     def fingerprint(self) -> str:
         return self.backbone.fingerprint()
+
+    def for_copy(self, backbone: Backbone) -> "FeatureStore":
+        """A store for a copy of this backbone, which shares the features that either has kept."""
+        assert self.fingerprint  # It is computed once, and before any training.
+        twin = copy.copy(self)
+        twin.backbone = backbone
+        return twin
 
     def disk_cache(self, view: int = 0) -> FeatureCache:
         runtime = self.runtime

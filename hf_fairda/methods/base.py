@@ -1,6 +1,5 @@
 """The one class that every method extends, and the objects it is given."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, Self, dataclass_transform
 
@@ -8,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from hf_fairda.fairem import FairEM, Labelling
+from hf_fairda.fairem import Earlier, FairEM, Labelling
 from hf_fairda.methods.vill import Vill
 from hf_fairda.models.heads import Head, MLPHead, Outputs
 from hf_fairda.runtime.devices import Runtime
@@ -33,10 +32,9 @@ class Task:
         batch_size: Rows of each domain in a step, over all processes.
         steps_per_epoch: The steps of one pass over the source.
         runtime: The device and the backbone's precision.
-        teacher_labels: A teacher's pseudo-label for each target row, where there is one.
-        feature_parts: How many pooled vectors of equal width stand side by side in the features.
-        teaching: The same with its soft labels, for FairEM.
-        read_names: From the backbone's features to logits for the classes' names, where it reads text.
+        teacher_labels: A teacher's pseudo-label for each target row, where there is one, or -100 to leave it out.
+        source_domains: Each source row's source from 0, or below 0 for one that was borrowed from the target.
+        earlier: The head to improve on, in a run without a source.
         clip_text: The text tower, where the backbone is a timm CLIP.
         prompt_shape: (blocks, width), where the backbone takes visual prompts.
 
@@ -55,9 +53,8 @@ class Task:
     steps_per_epoch: int
     runtime: Runtime
     teacher_labels: Tensor | None = None
-    feature_parts: int = 1
-    teaching: Labelling | None = None
-    read_names: Callable[[Tensor], Tensor] | None = None
+    source_domains: Tensor | None = None
+    earlier: Earlier | None = None
     clip_text: "ClipText | None" = None
     prompt_shape: tuple[int, int] | None = None
 
@@ -104,6 +101,9 @@ class Predictor(Protocol):
 
     def backbone_features(self, domain: Domain) -> Tensor:
         """[N, D], on the CPU, without any prompts."""
+
+    def labelling(self) -> Labelling:
+        """FairEM's for the target: from the teachers, or else from the backbone as it was before training."""
 
     def last_target_batch(self) -> tuple[Tensor, Outputs]:
         """The target rows of the step just taken, and the updated model's outputs on the same views."""
@@ -235,10 +235,6 @@ class Method(_Configured):
         """Offer a solver, to be taught by all the encoders of `--backbone auto`. Otherwise it only chooses one."""
         return None
 
-    def target_posterior(self) -> Tensor | None:
-        """Offer FairEM's [N, C] posterior, if `prepare` has one for the final model. The estimates then reuse it."""
-        return None
-
     def source_losses(self, batch: Batch) -> dict[str, Tensor]:
         """Compute per-sample losses [B] on the source labels, which VILL weights by class."""
         return {"source": F.cross_entropy(batch.source.logits, batch.source_labels, reduction="none")}
@@ -255,7 +251,7 @@ class Method(_Configured):
         }
         terms |= self.adaptation_losses(batch)
         if batch.teacher_labels is not None:
-            terms["teacher"] = F.cross_entropy(batch.target.logits, batch.teacher_labels)
+            terms["teacher"] = F.cross_entropy(batch.target.logits, batch.teacher_labels, reduction="none").mean()
         if self.vill and self.vill.rebalance:
             terms["rebalance"] = self.vill.rebalance_loss(batch.target.logits)
         return terms

@@ -7,11 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from hf_fairda.fairem import ENOUGH_COVERAGE, Encoded, FairEM, FairEMSettings, balanced_rows
+from hf_fairda.fairem import ENOUGH_COVERAGE, UNUSED, FairEM, FairEMSettings, balanced_rows
 from hf_fairda.methods.base import Batch, Method, Predictor, Schedule, Task
 from hf_fairda.models.heads import Head, MLPHead
-
-_UNUSED = -100
 
 
 class FairEMMethod(Method, FairEMSettings):
@@ -25,7 +23,6 @@ class FairEMMethod(Method, FairEMSettings):
         super().__post_init__()
         self.check()
         self.solver = FairEM(**{field.name: getattr(self, field.name) for field in fields(FairEMSettings)})
-        self._posterior: Tensor | None = None
 
     def schedule(self, frozen: bool) -> Schedule:
         if frozen:
@@ -46,20 +43,15 @@ class FairEMMethod(Method, FairEMSettings):
     def prepare(self, task: Task, head: Head, predict: Predictor) -> None:
         assert isinstance(head, MLPHead)
         source, target = predict.backbone_features("source"), predict.backbone_features("target")
-        if (labelling := task.teaching) is None:
-            encoded = Encoded(source, target, task.feature_parts, task.read_names(target) if task.read_names else None)
-            labelling = self.solver.label_target([encoded], task.source_labels, task.num_classes)
-        self._posterior = labelling.clusters if task.frozen else None
-        self.pseudo_labels.copy_(labelling.posterior.argmax(1))
+        labelling = predict.labelling()
+        self.pseudo_labels.copy_(labelling.hard_labels())
         if labelling.coverage < ENOUGH_COVERAGE and not self.mute_absent:
-            self.pseudo_labels.fill_(_UNUSED)  # Steps would learn that all the target's images are of its few classes.
-        head.set_affine(*self.solver.fit_head(source, task.source_labels, target, labelling))
+            self.pseudo_labels.fill_(UNUSED)  # Steps would learn that all the target's images are of its few classes.
+        labels, domains = task.source_labels, task.source_domains
+        head.set_affine(*self.solver.fit_head(source, labels, target, labelling, domains, task.earlier))
 
     def labeller(self) -> FairEM:
         return self.solver
-
-    def target_posterior(self) -> Tensor | None:
-        return self._posterior
 
     def target_groups(self) -> Tensor:
         return self.pseudo_labels
@@ -69,5 +61,5 @@ class FairEMMethod(Method, FairEMSettings):
         if batch.teacher_labels is not None:
             return {}  # They are the pseudo-labels, and every method has a term for them.
         labels = self.pseudo_labels[batch.target_rows]
-        losses = F.cross_entropy(batch.target.logits, labels, ignore_index=_UNUSED, reduction="none")
+        losses = F.cross_entropy(batch.target.logits, labels, ignore_index=UNUSED, reduction="none")
         return {"target": losses.mean()}

@@ -4,6 +4,8 @@ import os
 from collections.abc import Sequence
 
 import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
 from torch import Tensor, nn
 from transformers.modeling_outputs import ImageClassifierOutput
 
@@ -11,6 +13,7 @@ from hf_fairda.config.arguments import AUTO, DEFAULT_BACKBONE
 from hf_fairda.data.depth import FULL_RANGE, Scale
 from hf_fairda.data.labels import class_names
 from hf_fairda.errors import FairDAError
+from hf_fairda.hub import MEMORY
 from hf_fairda.models.backbones import Backbone
 from hf_fairda.models.heads import Head, MLPHead
 from hf_fairda.models.preprocessing import Geometry, ProcessorPreprocessing, TimmPreprocessing
@@ -46,15 +49,25 @@ class ImageClassifier(nn.Module):
         self.trained = trained
         #: How the images that it was adapted to are brought to 8 bits, and whether a stock loader misreads them.
         self.scales, self.needs_own_loader = scales, needs_own_loader
+        #: Statistics of the classes that it was fitted to, by which it tells strange images and can be adapted again.
+        self.memory: dict[str, Tensor] = {}
 
     def with_parts(self, backbone: Backbone, head: Head) -> "ImageClassifier":
         """Make a classifier like this one from other parts."""
         about = self.labels, self.frozen, self.name, self.hub_id, self.trained, self.scales, self.needs_own_loader
-        return ImageClassifier(backbone, head, *about)
+        other = ImageClassifier(backbone, head, *about)
+        other.memory = self.memory
+        return other
+
+    def with_new_head(self, labels: Sequence[str]) -> "ImageClassifier":
+        """Make an untrained classifier on this one's backbone."""
+        with torch.random.fork_rng(devices=[]):
+            head = MLPHead(self.backbone.dim, len(labels))
+        return ImageClassifier(self.backbone, head, labels, self.frozen, self.name, self.hub_id, trained=False).eval()
 
     def take_over(self, adapted: "ImageClassifier") -> None:
         """Become the `adapted` classifier, by sharing its parts."""
-        for name in ("backbone", "head", "trained", "scales", "needs_own_loader"):
+        for name in ("backbone", "head", "trained", "scales", "needs_own_loader", "memory"):
             setattr(self, name, getattr(adapted, name))
 
     def forward(self, pixel_values: Tensor) -> ImageClassifierOutput:
@@ -114,13 +127,19 @@ def load_model(
             return ImageClassifier(backbone, MLPHead(backbone.dim, len(names)), names, *about, trained=False).eval()
     own = config.get("label_names") or config.get("id2label")
     if head is None or not own:
-        raise FairDAError(f"{name} has no trained classifier with class names. To adapt it, pass its labels.")
+        raise FairDAError(
+            f"{name} has no trained classifier with class names. To adapt it, pass its labels or --source."
+        )
     names = [own[str(index)] for index in range(len(own))] if isinstance(own, dict) else own
     unrecorded = [FULL_RANGE._asdict()] if VERSION_KEY in config else []
     scales = [Scale(**scale) for scale in config.get(SCALES_KEY, unrecorded)]
-    return ImageClassifier(
-        backbone, head, names, *about, True, scales, config.get("model_type") == OWN_LOADER_TYPE
-    ).eval()
+    model = ImageClassifier(backbone, head, names, *about, True, scales, config.get("model_type") == OWN_LOADER_TYPE)
+    if VERSION_KEY in config and (file := repository.fetch([MEMORY]) / MEMORY).exists():
+        try:
+            model.memory = load_file(file)
+        except SafetensorError as error:
+            raise FairDAError(f"{file} is damaged ({error}). Copy it again, or remove it.") from error
+    return model.eval()
 
 
 def _load_parts(repository: Repository, geometry: Geometry) -> tuple[Backbone, Head | None]:

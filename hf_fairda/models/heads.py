@@ -41,6 +41,9 @@ class Head(nn.Module):
         """(weight, bias) where the evaluation-mode logits are an affine map of the features."""
         return None
 
+    def sharpen(self, factor: float) -> None:
+        """Multiply the logits from now on, which calibrates the confidence and changes no prediction."""
+
 
 class MLPHead(Head):
     """Classify features: an optional bottleneck, then a linear, two-layer or cosine classifier.
@@ -126,6 +129,11 @@ class MLPHead(Head):
         """Bring the features near the length of ResNet-50's, which the papers' learning rates were chosen for."""
         length = backbone_features.norm(dim=1).mean().clamp(min=1e-6)
         self.input_scale.copy_(length.clamp(*_USUAL_LENGTHS) / length)
+
+    @torch.no_grad()
+    def sharpen(self, factor: float) -> None:
+        for weight in self.classifier.parameters():
+            weight.mul_(factor)
 
     def set_affine(self, weight: Tensor, bias: Tensor) -> "MLPHead":
         self.classifier.load_state_dict({"weight": weight, "bias": bias})

@@ -19,6 +19,8 @@ from hf_fairda.reporting.wording import (
     is_oracle,
     marked_count,
     percent,
+    verdict_of,
+    whole_percent,
 )
 
 # Markdown, HTML, maths and bare links. An underscore inside a word is harmless, and common in class names.
@@ -38,6 +40,8 @@ def shared_values(results: Results) -> dict[str, Any]:
     """What the card, its figure and the report all show. None of it can hold a local path."""
     measured = classes_by_accuracy(results)
     return {
+        "verdict": verdict_of(results),
+        "estimates": results.get("estimates"),
         "scores": headline(results),
         "num_scored": results.get("num_scored"),
         "measured": bool(measured),
@@ -68,5 +72,5 @@ def _environment(markdown: bool) -> Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters.update(percent=percent, counted=counted)
+    environment.filters.update(percent=percent, whole_percent=whole_percent, counted=counted)
     return environment

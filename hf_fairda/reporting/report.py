@@ -1,4 +1,4 @@
-"""`report.html`: one page with no script and nothing to fetch, of bounded size however large the run."""
+"""`report.html`: one page with nothing to fetch, of bounded size however large the run."""
 
 import math
 from collections.abc import Sequence
@@ -11,7 +11,8 @@ from hf_fairda.evaluation.evidence import Evidence
 from hf_fairda.evaluation.feature_map import feature_map
 from hf_fairda.evaluation.results import Results
 from hf_fairda.reporting.rendering import render, shared_values
-from hf_fairda.reporting.thumbnails import review_thumbnails, worst_mistakes
+from hf_fairda.reporting.review import review_values
+from hf_fairda.reporting.thumbnails import review_thumbnails, unknown_thumbnails, worst_mistakes
 from hf_fairda.reporting.wording import ClassRow, classes_by_risk
 from hf_fairda.runtime.files import write_text
 
@@ -30,7 +31,8 @@ class Curve(NamedTuple):
     values: list[float]
 
 
-def write_report(path: str | Path, results: Results, evidence: Evidence) -> None:
+def write_report(path: str | Path, results: Results, evidence: Evidence, command: str = "") -> None:
+    """`command` adapts again with the filled review."""
     values = shared_values(results)
     worst_first = [row.name for row in values["classes"]]
     risks = classes_by_risk(results)
@@ -38,6 +40,9 @@ def write_report(path: str | Path, results: Results, evidence: Evidence) -> None
     page = render(
         "report.html.jinja",
         **values,
+        **review_values(results, evidence),
+        command=command,
+        strangers=unknown_thumbnails(evidence),
         run=results["run"],
         risks={row.name: row.value for row in risks},
         shares=shares,
@@ -46,7 +51,7 @@ def write_report(path: str | Path, results: Results, evidence: Evidence) -> None
         points=feature_map(evidence, worst_first),
         curves=_loss_curves(evidence.log_history),
         mistakes=worst_mistakes(evidence, worst_first[: values["marked"]] if values["measured"] else []),
-        review=review_thumbnails(evidence, results),
+        review=review_thumbnails(evidence) if results.get("review") else [],
         unreadable={role: paths for role, paths in (results.get("unreadable") or {}).items() if paths},
         duplicates=results.get("duplicates") or [],
         notes=results.get("notes") or [],

@@ -12,6 +12,8 @@ from hf_fairda.reporting.wording import (
     classes_by_risk,
     headline,
     percent,
+    verdict_of,
+    whole_percent,
 )
 
 LISTED_CLASSES = 5
@@ -36,8 +38,8 @@ class Section(NamedTuple):
 
 
 def summary_sections(results: Results) -> list[Section]:
-    """Scores, worst classes, estimated risks and notes: whichever of them `results` holds."""
-    sections = (section(results) for section in (_heading, _scores, _worst_classes, _risks, _notes))
+    """The verdict, scores, worst classes, estimated risks and notes: whichever of them `results` holds."""
+    sections = (section(results) for section in (_verdict, _heading, _scores, _worst_classes, _risks, _notes))
     return [section for section in sections if section.rows or section.lines]
 
 
@@ -55,6 +57,11 @@ def _lines(section: Section) -> Sequence[str]:
         columns.append([pad(cell, width) for cell in cells])
     table = ["   ".join(cells).rstrip() for cells in zip(*columns, strict=True)]
     return [section.title, *(f"  {line}" for line in [*table, *section.lines])]
+
+
+def _verdict(results: Results) -> Section:
+    verdict = verdict_of(results)
+    return Section(lines=[verdict.title, *(f"- {reason}" for reason in verdict.reasons)] if verdict else ())
 
 
 def _heading(results: Results) -> Section:
@@ -98,14 +105,14 @@ def _risks(results: Results) -> Section:
     rows = [
         {
             "class": row.name,
-            "risk": f"{row.value:.2f}",
-            "target share": f"{percent(row.share)}%",
+            "risk": whole_percent(row.value),
+            "target share": whole_percent(row.share),
             "likely confusion": row.confusion or "",
         }
         for row in classes_by_risk(results)[:LISTED_CLASSES]
     ]
     notes = [results["estimates"]["note"]] if rows else []
-    return Section("Riskiest classes (estimates, made without target labels)", rows, notes)
+    return Section("Riskiest classes (estimates)", rows, notes)
 
 
 def _notes(results: Results) -> Section:

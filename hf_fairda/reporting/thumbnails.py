@@ -1,4 +1,4 @@
-"""The images that the report shows: the worst classes' mistakes, and those worth checking."""
+"""The images that the report shows: the worst classes' mistakes, those to label, and those of no class."""
 
 import base64
 import io
@@ -6,15 +6,17 @@ from collections.abc import Sequence
 from pathlib import PureWindowsPath
 from typing import NamedTuple
 
+import numpy as np
+
 from hf_fairda.errors import FairDAError
 from hf_fairda.evaluation.evidence import Evidence
 from hf_fairda.evaluation.mistakes import surest_mistakes
-from hf_fairda.evaluation.results import Results
+from hf_fairda.evaluation.unknown_groups import unknown_groups
 from hf_fairda.features.rows import DomainImages
 
 THUMBNAIL_SIDE = 176
 MISTAKEN_CLASSES, MISTAKES_PER_CLASS = 6, 6
-MAX_REVIEW_IMAGES = 36
+_LEAST_REVIEW_SIDE, _MOST_REVIEW_SIDE, _REVIEW_PIXELS = 128, 384, 6_000_000
 
 
 class Thumbnail(NamedTuple):
@@ -47,21 +49,33 @@ def worst_mistakes(evidence: Evidence, worst: Sequence[str]) -> list[Mistakes]:
     return groups
 
 
-def review_thumbnails(evidence: Evidence, results: Results) -> list[Thumbnail]:
-    images = evidence.target.images
-    rows = {images.path(row): row for row in range(len(images))}
+def review_thumbnails(evidence: Evidence) -> list[Thumbnail]:
+    """Large enough to label by, as far as their number allows."""
+    side = int(np.clip((_REVIEW_PIXELS / len(evidence.review)) ** 0.5, _LEAST_REVIEW_SIDE, _MOST_REVIEW_SIDE))
+    return [_of_target(evidence, row, side) for row in evidence.review]
+
+
+def unknown_thumbnails(evidence: Evidence) -> list[tuple[float, list[Thumbnail]]]:
+    """For each group of images that seem to be of no class: its share of the target, and typical ones."""
     return [
-        Thumbnail(_data_uri(images, rows[entry["path"]]), entry["prediction"], entry["confidence"], entry["path"])
-        for entry in results.get("review", [])[:MAX_REVIEW_IMAGES]
+        (group.share, [_of_target(evidence, row, THUMBNAIL_SIDE) for row in group.rows[:MISTAKES_PER_CLASS]])
+        for group in unknown_groups(evidence.judge.labelling)
     ]
 
 
-def _data_uri(images: DomainImages, row: int) -> str | None:
+def _of_target(evidence: Evidence, row: int, side: int) -> Thumbnail:
+    images, (confidence, prediction) = evidence.target.images, evidence.target.logits[row].softmax(0).max(0)
+    return Thumbnail(
+        _data_uri(images, row, side), evidence.class_names[prediction], float(confidence), images.path(row)
+    )
+
+
+def _data_uri(images: DomainImages, row: int, longest: int = THUMBNAIL_SIDE) -> str | None:
     try:
-        image = images.open(row, THUMBNAIL_SIDE)
+        image = images.open(row, longest)
     except FairDAError:  # A file that went away during training must not cost the report.
         return None
-    factor = min(1, THUMBNAIL_SIDE / max(image.size))  # Pillow's `thumbnail` rounds a thin image's side to 0.
+    factor = min(1, longest / max(image.size))  # Pillow's `thumbnail` rounds a thin image's side to 0.
     image = image.resize([max(1, round(side * factor)) for side in image.size], reducing_gap=2)
     image.info.clear()  # Pillow would copy the file's comment.
     content = io.BytesIO()

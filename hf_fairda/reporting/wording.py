@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from hf_fairda.errors import counted, listed
 from hf_fairda.evaluation.results import (
     ClassEstimate,
     Results,
@@ -12,6 +13,11 @@ from hf_fairda.evaluation.results import (
     worst_size,
 )
 
+_VERDICTS = {
+    "good": "This model is likely to work on the target, in its worst classes too.",
+    "doubtful": "This model may fail on some classes of the target.",
+    "poor": "This model is likely to fail on some classes of the target.",
+}
 _CHECKPOINT_CHOICES = {
     "last": "the last one; target labels played no part in choosing it",
     "ensv": "the one that agrees best with the average prediction of all checkpoints (EnsV), without target labels",
@@ -27,8 +33,14 @@ class Score(NamedTuple):
     baseline: float | None
 
 
+class Verdict(NamedTuple):
+    word: str
+    title: str
+    reasons: list[str]
+
+
 class ClassRow(NamedTuple):
-    """One class's accuracy or estimated risk, after adaptation (`value`) and before (`baseline`)."""
+    """One class's estimated risk, or its accuracy after adaptation (`value`) and before (`baseline`)."""
 
     name: str
     value: float
@@ -36,6 +48,14 @@ class ClassRow(NamedTuple):
     confusion: str | None
     share: float
     images: int | None = None
+
+
+def verdict_of(results: Results) -> Verdict | None:
+    """`None` for results that have none, as those of release 0.1.0 and of `evaluate`."""
+    if "estimates" not in results or "verdict" not in results["estimates"]:
+        return None
+    word = results["estimates"]["verdict"]
+    return Verdict(word, f"Verdict: {word}. {_VERDICTS[word]}", results["estimates"]["reasons"])
 
 
 def headline(results: Results) -> list[Score]:
@@ -69,9 +89,8 @@ def classes_by_accuracy(results: Results) -> list[ClassRow]:
 
 def classes_by_risk(results: Results) -> list[ClassRow]:
     """The label-free estimates, riskiest class first."""
-    before = {estimate["class"]: estimate["risk"] for estimate in _estimates(results.get("baseline") or {})}
     return [
-        ClassRow(row["class"], row["risk"], before.get(row["class"]), row.get("likely_confusion"), row["target_share"])
+        ClassRow(row["class"], row["risk"], None, row.get("likely_confusion"), row["target_share"])
         for row in _estimates(results)
     ]
 
@@ -97,6 +116,11 @@ def checkpoint_choice(run: RunDescription) -> str:
     return step + _CHECKPOINT_CHOICES[run.get("checkpoint_selection", "last")]
 
 
+def whole_percent(fraction: float) -> str:
+    """For estimates, whose decimals would mean nothing."""
+    return f"{fraction:.0%}"
+
+
 def percent(fraction: float) -> str:
     return f"{100 * fraction:.1f}"
 
@@ -118,9 +142,17 @@ def backbone_choice(run: RunDescription) -> list[str]:
         sentences += [f"{name} was not needed: the others agree on {agreement}." for name in run["auto"]["skipped"]]
     if run.get("labelled_by"):
         sentences.append(f"The target's pseudo-labels came from {', '.join(run['labelled_by'])}.")
+    for source in run.get("sources", ()):
+        alone = f", and alone has {listed(source['own_classes'])}" if source["own_classes"] else ""
+        size = counted(source["images"], "image")
+        sentences.append(f"The source {source['name']} ({size}) had {source['weight']:.0%} of the vote{alone}.")
+    if run.get("taught_images"):
+        sentences.append(f"It was taught the labels of {counted(run['taught_images'], 'target image')}.")
     return sentences
 
 
 def baseline_note(run: RunDescription) -> str:
+    if run.get("baseline") == "earlier model":
+        return "The baseline is the model as it was before this adaptation."
     centring = ", with the target moved to the source's mean" if run.get("baseline") else ""
     return f"The baseline is a linear classifier of the source on the same frozen features{centring}."

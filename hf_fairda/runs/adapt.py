@@ -2,12 +2,12 @@
 
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hf_fairda.data.load import DataRoot, Spec
-from hf_fairda.errors import FairDAError
+from hf_fairda.errors import FairDAError, printable
 from hf_fairda.evaluation.results import Results
 from hf_fairda.hub import connect
 from hf_fairda.models.classifier import ImageClassifier
@@ -60,10 +60,12 @@ class Run:
         if data is None:
             return as_frame(self._writer.prediction_rows())
         with self._args.applied():
-            return Prediction(self.model, data, data_root, self._args.runtime).frame()
+            return Prediction(
+                self.model, data, data_root, self._args.runtime, set(self.results.get("taught", ()))
+            ).frame()
 
     def save(self, output_dir: str | os.PathLike[str], overwrite: bool = False) -> Path:
-        """Write the export, the predictions, the report and the results.
+        """Write the export, the predictions, the images to review, the report and the results.
 
         Args:
             output_dir: The run's folder.
@@ -84,31 +86,44 @@ class Run:
         return folder.path
 
     def __repr__(self) -> str:
-        files = f"\n\nThe model, predictions.csv and report.html are in {self.output_dir}" if self.output_dir else ""
-        return format_summary(self.results) + files + (f"\nPushed to {self.url}" if self.url else "")
+        lines = [f"The model, predictions.csv and report.html are in {self.output_dir}"] if self.output_dir else []
+        if command := self._next_command():
+            lines += ["Once review.csv there has your labels, adapt again with:", f"  {command}"]
+        lines += [f"Pushed to {self.url}"] if self.url else []
+        return "\n\n".join(filter(None, [format_summary(self.results), "\n".join(map(printable, lines))]))
 
     def _repr_html_(self) -> str:
-        return format_html(self.results, self.output_dir)
+        return format_html(self.results, self.output_dir, self._next_command())
+
+    def _next_command(self) -> str | None:
+        return self._writer.next_command(self.output_dir) if self.output_dir and self.results["review"] else None
 
 
-def adapt(source: Spec, target: Spec, output_dir: str | os.PathLike[str] | None = None, **options: Any) -> Run:
+def adapt(
+    source: Spec | Sequence[Spec] | None = None,
+    target: Spec | None = None,
+    output_dir: str | os.PathLike[str] | None = None,
+    **options: Any,
+) -> Run:
     """Adapt a classifier from labelled images to unlabelled ones.
 
     Args:
-        source: The labelled images: a folder, an archive, a list, a Hub dataset or a `datasets.Dataset`.
+        source: The labelled images: a folder, an archive, a list, a Hub dataset or a `datasets.Dataset`, or a list
+            of those. Without a source, `backbone` names an export to adapt again.
         target: The images to adapt to, in the same forms. Any labels are used only for scoring.
         output_dir: Where the model, predictions, results and report go. Without it, no file is written.
-        **options: Any option of `hf-fairda train`, such as `backbone`, `method` or `recipe`. `method` may also be a
-            `Method` of your own.
+        **options: Any option of `hf-fairda train`, such as `backbone`, `target_labels`, `open_set` or `recipe`.
+            `method` may also be a `Method` of your own.
 
     Returns:
         A `Run`, with `results`, `model`, `predict` and `save`.
 
     Example:
         >>> run = adapt("lab/", "field/", "out", backbone="facebook/dinov2-small")
-        >>> run.results["estimates"]["classes"][0]
+        >>> run.results["estimates"]["verdict"]
     """
-    resolved = resolve_options(options | {"source": source, "target": target})
+    domains = {"source": source, "target": target}
+    resolved = resolve_options(options | {name: spec for name, spec in domains.items() if spec is not None})
     if output_dir is not None:
         return train(resolved | {"output_dir": os.fspath(output_dir)})
     if needing := [name for name in _NEED_A_FOLDER if options.get(name) not in (None, False, "none", [])]:

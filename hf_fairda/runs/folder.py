@@ -11,7 +11,8 @@ from filelock import FileLock, Timeout
 from hf_fairda.errors import FairDAError
 from hf_fairda.evaluation.results import RESULTS
 from hf_fairda.hub import WEIGHTS
-from hf_fairda.runs.ownership import IDENTITY, LOCK, MODEL, RECIPE, delivered_files, own_files
+from hf_fairda.runs.label_files import make_room
+from hf_fairda.runs.ownership import IDENTITY, LOCK, MODEL, RECIPE, REVIEW, TAUGHT, delivered_files, own_files
 from hf_fairda.runtime.files import abandoned_drafts, explaining_a_full_disk, remove
 from hf_fairda.runtime.processes import on_first
 from hf_fairda.runtime.swap import swap_in, undo_swap
@@ -151,6 +152,7 @@ class RunFolder:
                 outdated = [
                     path for path in outdated if path in stale or (draft / path.relative_to(self.path)).exists()
                 ]
+            outdated += make_room(self.path, draft)
             for path in [path for path in draft.rglob("*") if path.is_file()]:
                 if (there := self.path / path.relative_to(draft)).exists() and there not in outdated:
                     path.rename(path.with_stem(f"{path.stem}-{uuid.uuid4().hex[:8]}"))  # A tracker's, or a callback's.
@@ -165,7 +167,7 @@ class RunFolder:
 
 
 def _clear_deliveries(draft: Path) -> None:
-    for path in [draft / MODEL, *delivered_files(draft), *abandoned_drafts(draft)]:
+    for path in [draft / MODEL, draft / REVIEW, draft / TAUGHT, *delivered_files(draft), *abandoned_drafts(draft)]:
         remove(path)
 
 

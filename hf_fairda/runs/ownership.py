@@ -11,6 +11,7 @@ from hf_fairda.training import checkpoints
 from hf_fairda.training.selection import candidate_files
 
 MODEL, PREDICTIONS, REPORT, RECIPE = "model", "predictions.csv", "report.html", "run.yaml"
+REVIEW, TAUGHT = "review.csv", "taught.csv"
 #: The record of a run that has saved its model but no results.
 IDENTITY = ".fairda.json"
 LOCK = ".lock"
@@ -42,6 +43,8 @@ def own_files(folder: Path) -> list[Path]:
     theirs = [path for path in files if not ours[path.name]] + [folder / LOCK] * bool(
         _opening(folder / LOCK).strip(b"0123456789\r\n")
     )
+    # Beside a run these are its own, whatever was filled in: `make_room` keeps that.
+    theirs += [folder / name for name in (REVIEW, TAUGHT) if (folder / name).exists() and not has_run]
     for checkpoint in checkpoints.list_checkpoints(folder):
         found = checkpoints.files_of(checkpoint) if checkpoint.is_dir() else [checkpoint]
         (files if (checkpoint / checkpoints.MANIFEST).exists() else theirs).extend(found)
@@ -63,6 +66,12 @@ def export_files(folder: Path) -> list[Path]:
 def is_run_record(path: Path) -> bool:
     record = read_record(path)
     return "format_version" in record and isinstance(record.get("run"), dict) and "method" in record["run"]
+
+
+def taught_beside(model: str) -> set[str]:
+    """The digests of the images that taught an export which is still in its run's folder."""
+    folder = Path(model).expanduser().resolve()
+    return set(read_record(folder.parent / RESULTS).get("taught", ()) if folder.name == MODEL else ())
 
 
 def _was_exporting(folder: Path) -> bool:

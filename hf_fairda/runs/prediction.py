@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,9 +10,9 @@ import datasets
 import torch
 from torch import Tensor
 
-from hf_fairda.data.labels import labels_of
+from hf_fairda.data.labels import UNLABELLED, labels_of
 from hf_fairda.data.load import DataRoot, Spec, load_domain
-from hf_fairda.data.readability import ReadabilityCheck
+from hf_fairda.data.readability import ReadabilityCheck, digests_of
 from hf_fairda.errors import FairDAError, listed
 from hf_fairda.evaluation.prediction_file import PredictionRow, prediction_rows, write_predictions
 from hf_fairda.evaluation.results import Results
@@ -21,6 +21,7 @@ from hf_fairda.features.rows import DomainImages
 from hf_fairda.models.classifier import ImageClassifier, load_model
 from hf_fairda.runtime.devices import Runtime
 from hf_fairda.runtime.files import FORMAT_VERSION
+from hf_fairda.training.memory import tempered
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -37,7 +38,7 @@ class Pipeline:
     def logits(self, images: DomainImages) -> Iterator[Tensor]:
         """Yield the logits a batch at a time, in the dataset's order."""
         for features in encode(self._encoder, images, images.dataset_rows().tolist()):
-            yield logits_from(self._head, features)
+            yield tempered(self.model, logits_from(self._head, features), features)
 
     def __call__(self, inputs: Any, top_k: int | None = 5) -> Any:
         """Classify a path, a PIL image or a list of them, and give each its `top_k` labels and scores."""
@@ -80,7 +81,10 @@ def pipeline(
 class Prediction:
     """A model on the readable images of a domain; DomainNet's is its test split."""
 
-    def __init__(self, model: ImageClassifier, data: Spec, data_root: DataRoot, runtime: Runtime) -> None:
+    def __init__(
+        self, model: ImageClassifier, data: Spec, data_root: DataRoot, runtime: Runtime, taught: Collection[str] = ()
+    ) -> None:
+        """The images whose digests are among those that `taught` lose their labels."""
         dataset, self.unreadable = ReadabilityCheck().split(
             load_domain(data, data_root, labels=model.labels, split="test")
         )
@@ -88,6 +92,8 @@ class Prediction:
             raise FairDAError(f"No image of {data} can be read, {self.unreadable[0]} for one. Check those files.")
         self.images, self._names = DomainImages(dataset, model.scales), model.labels
         self._labels, self._pipeline = labels_of(dataset, model.labels), Pipeline(model, runtime)
+        if self._labels is not None:
+            self._labels[[digest in taught for digest in digests_of(dataset)]] = UNLABELLED
 
     def rows(self) -> Iterator[PredictionRow]:
         labels = None if self._labels is None else self.images.arrange(self._labels)
@@ -113,7 +119,9 @@ class Prediction:
             "format_version": FORMAT_VERSION,
             **score_predictions(predictions, self._labels, self._names, worst_n),
             "unreadable": {"evaluation": self.unreadable} if self.unreadable else {},
-            "notes": [f"Images with no known class, left out of the scores: {unscored:,}."] if unscored else [],
+            "notes": [f"Images that taught or have no known class, left out of the scores: {unscored:,}."]
+            if unscored
+            else [],
         }
 
 

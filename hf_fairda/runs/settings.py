@@ -5,7 +5,6 @@ import os
 from dataclasses import fields
 from typing import Any
 
-import yaml
 from datasets import Dataset, DatasetDict
 
 from hf_fairda.config.arguments import AUTO, DEFAULT_METHOD, FairDAArguments, RunArguments
@@ -23,15 +22,16 @@ _RESOLVED = (
     *("freeze_batch_norm", "worst_n", "bf16", "fp16", "seed"),
 )
 _OF_THIS_LAUNCH = {"output_dir", "push_to_hub", "resume_from_checkpoint", "overwrite_output_dir", "num_train_epochs"}
+#: Stands in `run.yaml` for a Dataset.
+IN_MEMORY = "<a Dataset, which has to be passed again>"
 _DOMAINS = ("source", "target", "eval_data")
 
 
 def resolve_options(flags: dict[str, Any]) -> dict[str, Any]:
     """Typed options. Flags override the recipe's `per_method` section, which overrides the rest of the recipe."""
     flags = dict(flags)
-    objects = {
-        name: flags.pop(name) for name in _DOMAINS if not isinstance(flags.get(name), str | list | os.PathLike | None)
-    }
+    flags |= {"source": list(flags["source"])} if isinstance(flags.get("source"), tuple) else {}
+    objects = {name: flags.pop(name) for name in _DOMAINS if not _is_text(flags.get(name))}
     if isinstance(flags.get("method"), Method | type):
         objects["method"], flags["method"] = flags["method"], method_spec(flags["method"])
     recipe = read_recipe(convert(flags.pop("recipe"), str, "recipe")) if "recipe" in flags else {}
@@ -65,13 +65,17 @@ def resolve_options(flags: dict[str, Any]) -> dict[str, Any]:
     return options | objects | {"method_args": inherited | parse_pairs(flags.get("method_args"))}
 
 
+def _is_text(spec: object) -> bool:
+    return all(map(_is_text, spec)) if isinstance(spec, list) else isinstance(spec, str | os.PathLike | None)
+
+
 def refuse_code_from_a_recipe(method: str, flag: str) -> None:
     if imports_code(method):
         raise FairDAError(f"A recipe alone never imports code. If you trust this one, add {flag} {method}.")
 
 
-def run_recipe(options: dict[str, Any], run: RunArguments, resolved: FairDAArguments, method: Method) -> str:
-    """The text of `run.yaml`, which repeats the run from any working directory."""
+def run_recipe(options: dict[str, Any], run: RunArguments, resolved: FairDAArguments, method: Method) -> dict[str, Any]:
+    """The content of `run.yaml`, which repeats the run from any working directory."""
     settings = {field.name: getattr(run, field.name) for field in fields(run)}
     settings |= {"method": method_spec(method), "method_args": method.settings}
     for name in (*_DOMAINS, "data_root", *["class_prompts"] * isinstance(run.class_prompts, str)):
@@ -84,14 +88,15 @@ def run_recipe(options: dict[str, Any], run: RunArguments, resolved: FairDAArgum
         for name, value in options.items()
         if name not in settings and name not in _OF_THIS_LAUNCH and not name.startswith("hub_")
     }
-    plain = json.loads(json.dumps({"format_version": FORMAT_VERSION} | settings, default=str))
-    return yaml.safe_dump(plain, sort_keys=False, allow_unicode=True)
+    return json.loads(json.dumps({"format_version": FORMAT_VERSION} | settings, default=str))
 
 
-def _anchored(spec: str | Dataset | None) -> str | None:
+def _anchored(spec: Any) -> Any:
     """A local path made absolute. Hub ids and benchmark names stay as they are; a Dataset has to be passed again."""
+    if isinstance(spec, list):
+        return list(map(_anchored, spec))
     if isinstance(spec, Dataset | DatasetDict):
-        return ""
+        return IN_MEMORY
     path = os.path.expanduser(spec or "")
     is_local = os.path.exists(path) or any(os.path.isfile(path[:at]) for at, char in enumerate(path) if char == "/")
     return os.path.abspath(path) if is_local else spec

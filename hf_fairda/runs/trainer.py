@@ -23,6 +23,7 @@ from hf_fairda.runs.writer import RunWriter
 from hf_fairda.runtime.processes import on_first
 from hf_fairda.training.adaptation import Adaptation
 from hf_fairda.training.data import TrainingData
+from hf_fairda.training.findings import gather_evidence
 from hf_fairda.training.trainer import AdaptationTrainer
 
 
@@ -67,7 +68,7 @@ class FairDATrainer(AdaptationTrainer):
         if not isinstance(model, ImageClassifier) or not isinstance(args, FairDAArguments):
             raise FairDAError("FairDATrainer takes a model from `load_model` and `FairDAArguments`.")
         source, target = (as_dataset(spec, model.labels) for spec in (train_dataset, target_dataset))
-        method, data = build_method(method, method_args), TrainingData.read(source, target, model.labels)
+        method, data = build_method(method, method_args), TrainingData.read([source], target, model.labels)
         adaptation = Adaptation(model, method, args, data, target)
         super().__init__(adaptation, eval_dataset, train_dataset=source, **trainer_options)
         self._folder = RunFolder(args.output_dir)
@@ -126,7 +127,7 @@ class FairDATrainer(AdaptationTrainer):
                 on_first(lambda: writer.export_to(Path(output_dir).expanduser()))
 
     def save_run(self) -> Results:
-        """Write `model/`, `predictions.csv`, `report.html` and `results.json` to the run's folder.
+        """Write `model/`, `predictions.csv`, `review.csv`, `report.html` and `results.json` to the run's folder.
 
         Returns:
             The content of `results.json`.
@@ -137,7 +138,8 @@ class FairDATrainer(AdaptationTrainer):
         return self._deliver(RunWriter.write_run)
 
     def _writer(self) -> RunWriter:
-        return RunWriter(self.classifier, self.adaptation.evidence(self.main_eval_dataset), self.args.hub_model_id)
+        evidence = gather_evidence(self.adaptation, self.main_eval_dataset)
+        return RunWriter(self.classifier, evidence, self.args.hub_model_id)
 
     def _deliver(self, write: Any) -> Any:
         folder, overwrite = self._folder, self.args.overwrite_output_dir

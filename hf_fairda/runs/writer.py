@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import yaml
 
 from hf_fairda.evaluation.evidence import Evidence
 from hf_fairda.evaluation.prediction_file import PredictionRow, prediction_rows, write_predictions
@@ -17,7 +19,8 @@ from hf_fairda.models.classifier import ImageClassifier
 from hf_fairda.models.export.writing import export_model
 from hf_fairda.reporting.card import write_card
 from hf_fairda.reporting.report import write_report
-from hf_fairda.runs.ownership import IDENTITY, MODEL, PREDICTIONS, RECIPE, REPORT, export_files
+from hf_fairda.runs.label_files import next_command, write_review, write_taught
+from hf_fairda.runs.ownership import IDENTITY, MODEL, PREDICTIONS, RECIPE, REPORT, TAUGHT, export_files
 from hf_fairda.runtime.files import explaining_a_full_disk, remove, write_text
 from hf_fairda.runtime.swap import swap_in, undo_swap
 from hf_fairda.training.checkpoints import write_manifest
@@ -31,7 +34,7 @@ class RunWriter:
     classifier: ImageClassifier
     evidence: Evidence
     hub_model_id: str | None = None
-    recipe: str | None = None
+    recipe: dict[str, Any] | None = None
 
     @cached_property
     def results(self) -> Results:
@@ -43,15 +46,23 @@ class RunWriter:
         logits = (evaluation.logits[chunk] for chunk in np.array_split(rows, 1 + len(rows) // _CHUNK_ROWS))
         return prediction_rows(evaluation.images, logits, self.evidence.class_names, evaluation.labels)
 
+    def next_command(self, folder: Path | None = None) -> str:
+        return next_command(folder, self.recipe, bool(self.results["run"]["taught_images"]))
+
     def write_run(self, draft: Path) -> Results:
         self._write_export(draft / MODEL)
         write_predictions(draft / PREDICTIONS, self.prediction_rows(), self.evidence.evaluation.labels is not None)
-        write_report(draft / REPORT, self.results, self.evidence)
+        write_review(draft, self.results)
+        write_report(draft / REPORT, self.results, self.evidence, self.next_command())
         return self.write_scores(draft)
 
     def write_scores(self, draft: Path) -> Results:
+        write_taught(draft, self.evidence)
         if self.recipe:
-            write_text(draft / RECIPE, self.recipe)
+            # The run's own copy of the labels, once it has moved up from the draft, outlasts their first files.
+            labels = [str(draft.parent.absolute() / TAUGHT)] if (draft / TAUGHT).exists() else None
+            text = yaml.safe_dump(self.recipe | {"target_labels": labels}, sort_keys=False, allow_unicode=True)
+            write_text(draft / RECIPE, text)
         write_results(draft / RESULTS, self.results)
         return self.results
 

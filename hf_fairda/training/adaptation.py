@@ -6,24 +6,28 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from datasets import Dataset
 
-from hf_fairda import __version__
 from hf_fairda.config.arguments import FairDAArguments
 from hf_fairda.data.labels import labels_of
+from hf_fairda.data.prompts import class_prompts
 from hf_fairda.errors import FairDAError
-from hf_fairda.evaluation.evidence import Evidence, Predicted
+from hf_fairda.evaluation.evidence import Predicted
+from hf_fairda.evaluation.judge import Basis, Judge
 from hf_fairda.evaluation.results import Findings, RunDescription
-from hf_fairda.evaluation.scores import check_worst_n
+from hf_fairda.evaluation.scores import check_worst_n, without_rows
+from hf_fairda.fairem import FairEM, Labelling
 from hf_fairda.features.encoder import logits_from
 from hf_fairda.features.rows import DomainImages
-from hf_fairda.features.store import FeatureStore
 from hf_fairda.methods.base import Method
 from hf_fairda.models.classifier import ImageClassifier
-from hf_fairda.runtime.processes import copy_buffers_from_first
+from hf_fairda.runtime.processes import copy_buffers_from_first, from_all
 from hf_fairda.training import checkpoints
+from hf_fairda.training.committee import Committee
 from hf_fairda.training.data import TrainingData
+from hf_fairda.training.memory import OWN, as_memory
 from hf_fairda.training.predictor import DomainPredictor
 from hf_fairda.training.setup import build_model, idle_settings, resolve_arguments
 
@@ -42,28 +46,37 @@ class Adaptation:
         model: ImageClassifier,
         method: Method,
         args: FairDAArguments,
-        data: TrainingData,
+        data: TrainingData | Committee,
         target: Dataset,
         described: RunDescription | None = None,
         findings: Findings | None = None,
     ) -> None:
+        """A committee brings its data, and the features that it has already."""
         self.method, self.class_names, self._users_model = method, model.labels, model
-        self._described, self._findings = described or {}, findings or {}
+        self.described, self.findings = described or {}, findings or {}
+        if isinstance(data, TrainingData):
+            solver, quiet = method.labeller() or FairEM(), bool(args.disable_tqdm)
+            data = Committee(data, class_prompts(model.labels), solver, args.runtime, quiet)
+        self._committee, self._pristine, data = data, model.backbone, data.data
         self.schedule = method.schedule(model.frozen)
-        self.args, steps_per_epoch = resolve_arguments(args, self.schedule, len(data.source))
+        self.args, steps_per_epoch = resolve_arguments(args, self.schedule, len(data.source_labels))
         if not self.args.max_steps and (idle := idle_settings(args, self.schedule)):
             note = f"This run takes no steps, so it does not use {', '.join(idle)}. --max_steps adds some."
-            self._findings = self._findings | {"notes": [*self._findings.get("notes", []), note]}
-        self.data = (
-            data if self.args.max_steps else data.with_source_rows(method.fitted_source_rows(data.source_labels))
-        )
+            self.findings = self.findings | {"notes": [*self.findings.get("notes", []), note]}
+        if not self.args.max_steps:
+            of_sources, borrowed = (
+                mask.nonzero()[:, 0] for mask in (data.source_domains >= 0, data.source_domains < 0)
+            )
+            fitted = of_sources[method.fitted_source_rows(data.source_labels[of_sources])]
+            data = data.with_source_rows(torch.cat([fitted, borrowed]))
+        self.data = data
         given_head = copy.deepcopy(model.head.for_inference()).to(self.args.device)
         self._given = model.with_parts(model.backbone.light_copy(trainable=True), given_head)
         self.module = build_model(self._given, method, self.data, self.args, steps_per_epoch)
         self.task = self.module.task
-        self.store = FeatureStore(self._given.backbone, self.task.runtime, bool(self.args.disable_tqdm))
-        domains = {"source": self.data.source, "target": self.data.target}
-        self.predictor = DomainPredictor(self.module, given_head, self.store, domains)
+        self.store = self._committee.store(model.backbone).for_copy(self._given.backbone)
+        self.predictor = DomainPredictor(self.module, given_head, self.store, data, self.labelling)
+        self._judge: Judge | None = None
         self.started = False
         self.steps_taken = self.selected_step = 0
         self.log_history: list[dict[str, Any]] = []
@@ -113,12 +126,42 @@ class Adaptation:
         self._users_model.take_over(classifier)
         self.started = True
         self._images.clear()
+        self._judge = None
+
+    def labelling(self) -> Labelling:
+        """The target's pseudo-labels, from before any training."""
+        return self.data.teaching or self._judgement(self._committee)[0]
+
+    def _judgement(self, committee: Committee) -> tuple[Labelling, Basis]:
+        return committee.data.judgement or (committee.label([self._pristine]), Basis.BACKBONE)
+
+    def data_for_steps(self) -> TrainingData:
+        return self.data if self.data.is_one_source else self.data.for_steps(self._judgement(self._committee)[0])
+
+    def judge(self, images: DomainImages | None = None) -> Judge:
+        """Of the model as it stands, on the target or on other `images`. Every process must ask for it."""
+        committee = self._committee
+        if images is not None and images.digests != self.data.target.digests:
+            committee = committee.about(committee.data.with_target(images))
+        elif self._judge:
+            return self._judge
+        if committee.data.judgement or self.module.trains_on_features or not self.started:
+            return Judge(*self._judgement(committee))
+        return Judge(committee.label_with_tuned(self._pristine, self.predictor.features_of), Basis.FINE_TUNED)
+
+    def finish(self) -> None:
+        """After the last step: calibrate the model's confidence, and have it remember its classes."""
+        data, predictor, classifier = self.data, self.predictor, self.module.classifier
+        self._judge = judge = self.judge()
+        classifier.head.sharpen(from_all(judge.calibration(predictor.logits("target")))[0])
+        source, target = predictor.features("source"), predictor.features("target")
+        summary = judge.labelling.summary(source, data.source_labels, data.source_domains, target)
+        teachers = classifier.memory if data.judgement and summary else {}
+        self._users_model.memory = classifier.memory = teachers | as_memory({OWN: summary})
 
     def check_evaluation(self, evaluation: Dataset | None) -> None:
         """Fail now, not after training."""
-        labels = None if evaluation is None else labels_of(evaluation, self.class_names)
-        if evaluation is not None:
-            self.images_of(evaluation)
+        labels = None if evaluation is None else self._scoring_labels(evaluation)
         if labels is None and self.args.checkpoint_selection == "oracle":
             raise FairDAError("--checkpoint_selection oracle needs labelled evaluation data.")
         check_worst_n(self.args.worst_n, labels)
@@ -130,61 +173,19 @@ class Adaptation:
             self._images[id(dataset)] = dataset, DomainImages(dataset, self.classifier.scales)
         return self._images[id(dataset)][1]
 
+    def _scoring_labels(self, dataset: Dataset) -> np.ndarray | None:
+        """An image that taught is never scored."""
+        images, labels, taught = self.images_of(dataset), labels_of(dataset, self.class_names), self.taught_digests
+        if labels is None:
+            return None
+        return without_rows(images.arrange(labels), np.array([digest in taught for digest in images.digests]))
+
+    @property
+    def taught_digests(self) -> set[str]:
+        """Of the images that taught this model, or the export that it started from."""
+        return set(self.findings.get("taught", ()))
+
     def predicted(self, dataset: Dataset) -> Predicted:
-        images, labels = self.images_of(dataset), labels_of(dataset, self.class_names)
+        images = self.images_of(dataset)
         features = self.predictor.features_of(images)
-        logits = logits_from(self.predictor.head, features)
-        return Predicted(images, features, logits, None if labels is None else images.arrange(labels))
-
-    def posterior_for(self, predicted: Predicted) -> torch.Tensor | None:
-        is_target = predicted.images.digests == self.data.target.digests
-        return self.method.target_posterior() if self.started and is_target else None
-
-    def evidence(self, evaluation: Dataset | None) -> Evidence:
-        """Every process must ask for it, since they share the passes over the images."""
-        if not self.classifier.trained:
-            raise FairDAError("This model's head is still random. Call train() before saving it.")
-        scored = None if evaluation is None else self.predicted(evaluation)
-        features = self.predictor.features_of(self.data.target)
-        logits = scored.logits if scored and scored.features is features else self.predictor.logits("target")
-        target = Predicted(self.data.target, features, logits)
-        return Evidence(
-            class_names=self.class_names,
-            source_features=self.predictor.features_of(self.data.source),
-            source_labels=self.data.source_labels,
-            source_counts=self.data.source_counts,
-            target=target,
-            evaluation=scored or target,
-            posterior=self.posterior_for(target),
-            has_baseline=self.module.trains_on_features,
-            worst_n=self.args.worst_n,
-            run=self._description(),
-            findings={"unreadable": {}, "duplicates": [], "notes": [], **self._findings},
-            identity=self.identity | ({} if self.started else {"method": None}),
-            log_history=self.log_history,
-        )
-
-    def _description(self) -> RunDescription:
-        method, classifier = self.method, self.classifier
-        return {
-            "method": method.full_name if self.started else "none",
-            "method_args": self.identity["method_args"] if self.started else {},
-            "citations": [part.citation for part in (method, method.vill) if self.started and part and part.citation],
-            "backbone": classifier.name,
-            "base_model": classifier.hub_id,
-            "freeze_backbone": classifier.frozen,
-            "teacher": [] if self.data.teaching is None else ["a pseudo_label column"],
-            "source": "a labelled dataset",
-            "target": "an unlabelled dataset",
-            "eval_data": "an evaluation dataset",
-            "source_images": int(self.data.source_counts.sum()),
-            "target_images": len(self.data.target),
-            "imbalance_ratio": None,
-            "tail": "natural",
-            "seed": self.args.seed,
-            "steps": self.steps_taken,
-            "checkpoint_selection": self.args.checkpoint_selection if self.task.steps else "last",
-            "selected_step": self.selected_step,
-            "version": __version__,
-            **self._described,
-        }
+        return Predicted(images, features, logits_from(self.predictor.head, features), self._scoring_labels(dataset))

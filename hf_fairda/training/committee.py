@@ -1,14 +1,18 @@
 """Frozen encoders that label the target together, and `--backbone auto`, which chooses among them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+import torch
+from torch import Tensor
+
 from hf_fairda.evaluation.results import BackboneChoice
-from hf_fairda.fairem import ENOUGH_COVERAGE, Encoded, FairEM, Labelling, balanced_rows, sample_rows
+from hf_fairda.fairem import ENOUGH_COVERAGE, Encoded, FairEM, Labelling, Summary, balanced_in_domains, sample_rows
 from hf_fairda.features.names import zero_shot
 from hf_fairda.features.rows import DomainImages
 from hf_fairda.features.store import FeatureStore
+from hf_fairda.models.backbones import Backbone
 from hf_fairda.models.classifier import ImageClassifier, load_model
 from hf_fairda.runtime.devices import Runtime
 from hf_fairda.runtime.processes import from_all, taking_turns
@@ -33,7 +37,8 @@ _LEAST_WEIGHT = 0.05
 class Loader:
     """Loads models with new heads. `options` are `load_model`'s, for a model that may be exported."""
 
-    class_names: list[str]
+    #: `None` keeps a model's own head.
+    class_names: list[str] | None
     token: str | None
     options: dict[str, Any] = field(default_factory=dict)
     goes_first: bool = True
@@ -57,40 +62,68 @@ class Committee:
     solver: FairEM
     runtime: Runtime
     quiet: bool = False
-    _stores: dict[ImageClassifier, FeatureStore] = field(default_factory=dict)
+    _stores: dict[Backbone, FeatureStore] = field(default_factory=dict)
     _labellings: dict[tuple[object, ...], Labelling] = field(default_factory=dict)
 
-    def label(self, models: Sequence[ImageClassifier], rows: int | None = None) -> Labelling:
+    def about(self, data: TrainingData, only: Backbone | None = None) -> "Committee":
+        """The same for other data. With `only`, it lets go of the other encoders and their features."""
+        stores = self._stores if only is None else {only: self.store(only)}
+        return replace(self, data=data, _stores=stores, _labellings={})
+
+    def store(self, backbone: Backbone) -> FeatureStore:
+        return self._stores.setdefault(backbone, FeatureStore(backbone, self.runtime, self.quiet))
+
+    def label(self, backbones: Sequence[Backbone], rows: int | None = None) -> Labelling:
         """Label the whole target, or for a trial a sample of `rows` from each domain."""
-        data = self.data.with_source_rows(balanced_rows(self.data.source_labels, rows or self.solver.max_rows))
-        target = data.target.select(sample_rows(len(data.target), rows or len(data.target)))
-        if (key := (frozenset(models), len(data.source), len(target))) not in self._labellings:
-            encoders = [self._encoded(model, data.source, target) for model in models]
-            labelling = self.solver.label_target(encoders, data.source_labels, len(self.prompts))
-            self._labellings[key] = from_all(labelling)[0]
+        data = self._sampled(rows)
+        if (key := (frozenset(backbones), len(data.source), len(data.target))) not in self._labellings:
+            self._labellings[key] = self._label([self._encoded(backbone, data) for backbone in backbones], data)
         return self._labellings[key]
 
-    def _encoded(self, model: ImageClassifier, source: DomainImages, target: DomainImages) -> Encoded:
-        backbone = model.backbone
-        store = self._stores.setdefault(model, FeatureStore(backbone, self.runtime, self.quiet))
-        reading = zero_shot(backbone.text, self.prompts, store.cached(target)) if backbone.text else None
-        return Encoded(store.cached(source), store.cached(target), backbone.parts, reading)
+    def label_with_tuned(self, backbone: Backbone, features_of: Callable[[DomainImages], Tensor]) -> Labelling:
+        """With the backbone as it was, and with the features that it gives now."""
+        data = self._sampled()
+        tuned = Encoded(features_of(data.source), features_of(data.target), backbone.parts)
+        return self._label([self._encoded(backbone, data), tuned], data)
+
+    def summary(self, backbone: Backbone, labelling: Labelling) -> Summary | None:
+        data, store = self._sampled(), self.store(backbone)
+        source, target = data.source_features(store), store.cached(data.target)
+        return labelling.summary(source, data.source_labels, data.source_domains, target)
+
+    def _sampled(self, rows: int | None = None) -> TrainingData:
+        data = self.data
+        limit = self.solver.max_rows if rows is None else rows * len(data.source_domains.clamp(min=0).unique())
+        data = data.with_source_rows(balanced_in_domains(data.source_labels, data.source_domains, limit))
+        if rows is None:
+            return data
+        some = torch.cat([sample_rows(len(data.target), rows), (data.taught >= 0).nonzero()[:, 0]]).unique()
+        return data.with_target(data.target.select(some), data.taught[some])
+
+    def _label(self, encoders: Sequence[Encoded], data: TrainingData) -> Labelling:
+        known = data.source_labels, len(self.prompts), data.taught, data.source_domains, data.unknown_class
+        return from_all(self.solver.label_target(encoders, *known))[0]
+
+    def _encoded(self, backbone: Backbone, data: TrainingData) -> Encoded:
+        store = self.store(backbone)
+        reading = zero_shot(backbone.text, self.prompts, store.cached(data.target)) if backbone.text else None
+        return Encoded(data.source_features(store), store.cached(data.target), backbone.parts, reading)
 
     def choose(
         self, load: Callable[[Candidate], ImageClassifier], described: bool
-    ) -> tuple[list[ImageClassifier], BackboneChoice]:
-        """Try the candidates on a sample, and give those worth keeping, the best first.
+    ) -> tuple[dict[str, ImageClassifier], BackboneChoice]:
+        """Try the candidates on a sample, and give those worth keeping by name, the best first.
 
         The slow one joins unless the quick ones agree, and always where the user has `described` the classes. It is
         also taken where the target has too few images or classes to compare by.
         """
         rows = max(_TRIAL_ROWS, _TRIAL_ROWS_PER_CLASS * len(self.prompts))
         models = {candidate: load(candidate) for candidate in QUICK}
-        trial = self.label(list(models.values()), rows)
+        trial = self.label([model.backbone for model in models.values()], rows)
         agreement = trial.agreement
         if described or agreement < _ENOUGH_AGREEMENT or trial.coverage < ENOUGH_COVERAGE:
             models[THOROUGH] = load(THOROUGH)
-            trial = self.label(list(models.values()), rows)
+            trial = self.label([model.backbone for model in models.values()], rows)
         ranked = sorted(zip(trial.weights, trial.transfers, models, strict=True), reverse=True)
         if not (compared := trial.coverage >= ENOUGH_COVERAGE):
             ranked.sort(key=lambda entry: entry[2] != THOROUGH)
@@ -105,4 +138,4 @@ class Committee:
             "agreement": agreement,
             "compared": compared,
         }
-        return [models[one] for one in kept], choice
+        return {one.name: models[one] for one in kept}, choice

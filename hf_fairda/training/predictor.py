@@ -1,22 +1,31 @@
 """The model's predictions on whole domains, for methods' hooks and for evaluation."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
+from hf_fairda.fairem import Labelling
 from hf_fairda.features.encoder import logits_from
 from hf_fairda.features.rows import DomainImages
 from hf_fairda.features.store import FeatureStore
 from hf_fairda.methods.base import Domain
 from hf_fairda.models.heads import Head, Outputs
 from hf_fairda.runtime.processes import copy_buffers_from_first, gather
+from hf_fairda.training.data import TrainingData
 from hf_fairda.training.module import AdaptationModel
 
 
 class DomainPredictor:
     def __init__(
-        self, model: AdaptationModel, head: Head, store: FeatureStore, domains: dict[str, DomainImages]
+        self,
+        model: AdaptationModel,
+        head: Head,
+        store: FeatureStore,
+        data: TrainingData,
+        labelling: Callable[[], Labelling],
     ) -> None:
-        self.model, self.store, self.domains = model, store, domains
+        self.model, self.store, self.data, self.labelling = model, store, data, labelling
         #: The one that the model came with, until training starts.
         self.head = head
         #: The batches of the optimiser step in progress.
@@ -30,8 +39,14 @@ class DomainPredictor:
         self._fresh.clear()
 
     def backbone_features(self, domain: Domain) -> Tensor:
-        images = self.domains[domain]
-        return self.store.cached(images) if self._backbone_is_pristine else self.features_of(images)
+        if not self._backbone_is_pristine:
+            return self.features(domain)
+        return self.data.source_features(self.store) if domain == "source" else self.store.cached(self.data.target)
+
+    def features(self, domain: Domain) -> Tensor:
+        if self.data.earlier:  # Part of its source is no images, and its backbone stays as it is.
+            return self.backbone_features(domain)
+        return self.features_of(self.data.source if domain == "source" else self.data.target)
 
     def features_of(self, images: DomainImages) -> Tensor:
         """What the head reads: [N, D], with any visual prompts."""
@@ -46,7 +61,7 @@ class DomainPredictor:
         return self._fresh[keys]
 
     def logits(self, domain: Domain) -> Tensor:
-        return logits_from(self.head, self.features_of(self.domains[domain]))
+        return logits_from(self.head, self.features(domain))
 
     def last_target_batch(self) -> tuple[Tensor, Outputs]:
         def target(key: str) -> Tensor:

@@ -3,16 +3,13 @@
 import copy
 import math
 from dataclasses import fields
-from functools import partial
 
 import torch
 from transformers import set_seed
 
 from hf_fairda.config.arguments import FairDAArguments
 from hf_fairda.data.pairing import RowStream
-from hf_fairda.data.prompts import class_prompts
 from hf_fairda.errors import FairDAError
-from hf_fairda.features.names import zero_shot
 from hf_fairda.features.store import FeatureStore
 from hf_fairda.methods.base import Method, Schedule, Task
 from hf_fairda.models.classifier import ImageClassifier
@@ -76,9 +73,8 @@ def build_model(
         steps_per_epoch=steps_per_epoch,
         runtime=args.runtime,
         teacher_labels=data.teacher_labels,
-        feature_parts=backbone.parts,
-        teaching=data.teaching,
-        read_names=partial(zero_shot, backbone.text, class_prompts(classifier.labels)) if backbone.text else None,
+        source_domains=data.source_domains,
+        earlier=data.earlier,
         clip_text=backbone.text if isinstance(backbone.text, ClipText) else None,
         prompt_shape=backbone.prompt_shape(),
     )

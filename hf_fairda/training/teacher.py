@@ -51,10 +51,10 @@ def add_pseudo_labels(
     source = take_rows(source, np.flatnonzero([name is not None for name in classes]))
     target = as_dataset(target, names)
     untaught = target.remove_columns(PSEUDO_LABEL) if PSEUDO_LABEL in target.column_names else target
-    data = TrainingData.read(source, untaught, names)
+    data = TrainingData.read([source], untaught, names)
     committee = Committee(data, class_prompts(names), FairEM(), runtime or Runtime.best(), quiet)
     loader = Loader(names, token)
     models = [loader.named(name) for name in teachers if name != AUTO]
-    models += committee.choose(loader.candidate, described=False)[0] if AUTO in teachers else []
-    column = data.target.restore(committee.label(models).posterior.argmax(1).numpy())
+    models += committee.choose(loader.candidate, described=False)[0].values() if AUTO in teachers else []
+    column = data.target.restore(committee.label([model.backbone for model in models]).posterior.argmax(1).numpy())
     return with_column(target, PSEUDO_LABEL, column, ClassLabel(names=names), blank=UNLABELLED)

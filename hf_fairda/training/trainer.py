@@ -22,9 +22,9 @@ from hf_fairda.data.load import Spec, as_dataset
 from hf_fairda.errors import FairDAError
 from hf_fairda.evaluation.evidence import Predicted
 from hf_fairda.evaluation.results import Scores, as_metrics, headline_of
-from hf_fairda.evaluation.risk import estimate_risk, reference_posterior
 from hf_fairda.evaluation.scores import class_scores
 from hf_fairda.evaluation.summary import summarise
+from hf_fairda.evaluation.verdict import estimates_of
 from hf_fairda.models.classifier import ImageClassifier
 from hf_fairda.models.heads import MLPHead
 from hf_fairda.runtime.determinism import restoring_flags
@@ -36,6 +36,7 @@ from hf_fairda.training import checkpoints
 from hf_fairda.training.adaptation import Adaptation
 from hf_fairda.training.batches import PairedBatches
 from hf_fairda.training.callbacks import BetweenSteps, is_display, trackers
+from hf_fairda.training.findings import gather_evidence
 from hf_fairda.training.loss_log import LossLog
 from hf_fairda.training.module import AdaptationModel
 from hf_fairda.training.optimization import build_optimizer, rate_factor
@@ -91,7 +92,7 @@ class AdaptationTrainer(Trainer):
 
     @cached_property
     def batches(self) -> PairedBatches:
-        return build_batches(self.model, self.adaptation.data, self.adaptation.store, self.args)
+        return build_batches(self.model, self.adaptation.data_for_steps(), self.adaptation.store, self.args)
 
     def train_in(self, folder: Path, checkpoint: Path | None) -> TrainOutput:
         """Train, from `checkpoint` if there is one, and write new checkpoints to `folder`."""
@@ -151,8 +152,9 @@ class AdaptationTrainer(Trainer):
                 self.candidates.restore(adaptation.selected_step, self.model)
                 adaptation.predictor.model_changed()
         self.model.eval()
+        adaptation.finish()
         if any(from_all(bool(trackers(self.callback_handler)))):
-            results = summarise(adaptation.evidence(self.main_eval_dataset))
+            results = summarise(gather_evidence(adaptation, self.main_eval_dataset))
             self._track(as_metrics(results, "eval") | as_metrics(results.get("baseline", {}), "eval_baseline"))
 
     def _track(self, metrics: dict[str, float]) -> None:
@@ -258,7 +260,7 @@ class AdaptationTrainer(Trainer):
     def evaluate(
         self, eval_dataset: Any = None, ignore_keys: Any = None, metric_key_prefix: str = "eval"
     ) -> dict[str, float]:
-        """Score the model where there are labels, and otherwise estimate each class's risk and share.
+        """Score the model where there are labels, and otherwise estimate its accuracy and each class's risk.
 
         Args:
             eval_dataset: A domain, a dict of them, or a key of the trainer's dict. By default, the trainer's own.
@@ -267,7 +269,7 @@ class AdaptationTrainer(Trainer):
 
         Returns:
             `eval_accuracy`, `eval_mean_class_accuracy` and each `eval_worst_<n>`. Without labels,
-            `eval_estimated_highest_risk`, `eval_estimated_risk/<class>` and `eval_estimated_share/<class>`.
+            `eval_estimated_accuracy`, `eval_estimated_risk/<class>` and the other estimates.
 
         Example:
             >>> trainer.evaluate()["eval_worst_5"]
@@ -290,11 +292,8 @@ class AdaptationTrainer(Trainer):
         return metrics | estimated
 
     def _estimates(self, predicted: Predicted) -> Scores:
-        adaptation, names = self.adaptation, self.adaptation.class_names
-        if (posterior := adaptation.posterior_for(predicted)) is None:
-            source = adaptation.predictor.features_of(adaptation.data.source)
-            posterior = reference_posterior(predicted.features, source, adaptation.data.source_labels, len(names))
-        return {"estimates": estimate_risk(predicted.logits, posterior).as_estimates(names)}
+        judge = self.adaptation.judge(predicted.images)
+        return {"estimates": estimates_of(predicted.logits, judge, self.adaptation.class_names)}
 
     def hyperparameter_search(self, *_: Any, **__: Any) -> Any:
         """Refuse: a search would choose with target labels."""

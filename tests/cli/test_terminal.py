@@ -17,7 +17,7 @@ from hf_fairda.runs import prediction
 from hf_fairda.runtime import devices
 
 
-@pytest.mark.parametrize("again", ["--source b", "--source=b", "--target b", "--eval-data b"])
+@pytest.mark.parametrize("again", ["--target=b", "--target b", "--eval-data b"])
 def test_a_second_input_is_refused(again, capsys):
     assert main(["train", "--source", "a", "--target", "a", "--eval_data", "a", *again.split()]) == 2
     assert "given twice" in capsys.readouterr().err

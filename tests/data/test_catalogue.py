@@ -104,7 +104,11 @@ def test_domainnet_splits(domainnet, local, benchmark, train, test):
 
 def test_domainnet_is_evaluated_on_its_test_split(domainnet):
     domains = prepare_domains("domainnet40:real", "domainnet40:sketch", data_root=domainnet)
-    assert [file_names(rows) for rows in (domains.source, domains.target, domains.evaluation)] == ["123", "123", "5"]
+    assert [file_names(rows) for rows in (domains.sources[0], domains.target, domains.evaluation)] == [
+        "123",
+        "123",
+        "5",
+    ]
     assert ImageRows(domains.evaluation).paths == [str(domainnet / "domainnet/sketch/cat/5.jpg")]
     assert domains.notes[2] == (
         "Evaluation: Used the list sketch_test.txt, cut to the 40 classes. This is not the published DomainNet-40 list."
@@ -118,7 +122,7 @@ def test_the_published_domainnet40_lists_come_first(domainnet, root):
         load_domain("domainnet40:S", domainnet / root, split="test")
     write_list(domainnet / "lists/txt/sketch_test_mini.txt", "sketch", ["cat/5.jpg"])
     domains = prepare_domains("domainnet40:S", "domainnet40:S", data_root=domainnet / root)
-    assert rows_of(domains.source) == [("3.jpg", "dog"), ("2.jpg", "cat")]
+    assert rows_of(domains.sources[0]) == [("3.jpg", "dog"), ("2.jpg", "cat")]
     assert domains.notes[0] == "Source: Used the list sketch_train_mini.txt."
 
 

@@ -39,7 +39,7 @@ def with_counts(root, **counts):
 
 def test_clean_domains(source, target):
     domains = prepare_domains(source, target)
-    assert rows_of(domains.source) == rows_of(domains.evaluation) == PET_ROWS
+    assert rows_of(domains.sources[0]) == rows_of(domains.evaluation) == PET_ROWS
     assert domains.target.column_names == ["image", readability.FINDINGS] and domains.class_names == PET_CLASSES
     assert ImageRows(domains.target).paths == [str(target / name) for name in PETS]
     assert (domains.unreadable, domains.duplicates, domains.notes) == ({}, [], [])
@@ -60,7 +60,7 @@ def test_truncated_files_are_removed_named_and_counted(source, target, format):
     domains = prepare_domains(source, target)
     in_target = [str(broken[1]), str(target / "dog/gone.jpg")]
     assert domains.unreadable == {"source": [str(broken[0])], "target": in_target, "evaluation": in_target}
-    assert rows_of(domains.source) == rows_of(domains.evaluation) == PET_ROWS and len(domains.target) == 4
+    assert rows_of(domains.sources[0]) == rows_of(domains.evaluation) == PET_ROWS and len(domains.target) == 4
     assert "Target: Left out 2 images of 6 that could not be read." in domains.notes
     assert not any(str(source.parent) in note for note in domains.notes)
 
@@ -68,7 +68,7 @@ def test_truncated_files_are_removed_named_and_counted(source, target, format):
 def test_a_class_with_no_readable_image_is_not_a_class(source, target):
     write(source / "dog/3.jpg", b"")
     domains = prepare_domains(source, target)
-    assert domains.class_names == ["cat", "owl"] and label_ids(domains.source).tolist() == [0, 0, 1]
+    assert domains.class_names == ["cat", "owl"] and label_ids(domains.sources[0]).tolist() == [0, 0, 1]
     assert label_ids(domains.evaluation).tolist() == [0, 0, -1, 1] and len(domains.target) == 4
     assert "Source: Left out the classes with no readable image: dog." in domains.notes
 
@@ -76,7 +76,7 @@ def test_a_class_with_no_readable_image_is_not_a_class(source, target):
 def test_unknown_absent_and_missing_classes_are_noted(source, tmp_path):
     tree(source, ["loose.jpg"])
     domains = prepare_domains(source, with_counts(tmp_path / "other", cat=1, dog=1, fox=2))
-    assert rows_of(domains.source) == PET_ROWS and len(domains.target) == 4
+    assert rows_of(domains.sources[0]) == PET_ROWS and len(domains.target) == 4
     assert domains.notes == [
         "Source: Left out 1 image without a class.",
         "Target: Classes that the source lacks are not scored: fox (2 images).",
@@ -96,14 +96,14 @@ def test_identical_images_are_reported(source, target):
 def test_imbalance_cuts_both_domains_but_not_the_evaluation(tmp_path, tail, source_counts):
     source, target = with_counts(tmp_path / "s", a=8, b=7, c=6), with_counts(tmp_path / "t", a=8, b=6, c=7)
     domains = prepare_domains(source, target, imbalance_ratio=0.25, tail=tail)
-    assert np.bincount(label_ids(domains.source)).tolist() == source_counts
+    assert np.bincount(label_ids(domains.sources[0])).tolist() == source_counts
     assert "".join(path.split("/")[-2] for path in ImageRows(domains.target).paths) == "a" * 8 + "bb" + "cccc"
     assert domains.target.column_names == ["image", readability.FINDINGS] and len(domains.evaluation) == 21
 
 
 def test_imbalance_leaves_an_unlabelled_target_whole(source, tmp_path):
     domains = prepare_domains(source, tree(tmp_path / "flat", ["1.jpg", "2.jpg"]), imbalance_ratio=0.1, tail="reversed")
-    assert len(domains.target) == 2 and len(domains.source) == 3 and "only the source" in domains.notes[0]
+    assert len(domains.target) == 2 and len(domains.sources[0]) == 3 and "only the source" in domains.notes[0]
 
 
 @pytest.mark.parametrize(

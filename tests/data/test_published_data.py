@@ -32,7 +32,7 @@ def office_home(real_data, tmp_path_factory):
 
 def test_office31(real_data):
     domains = prepare_domains("office31:A", "office31:W", data_root=real_data)
-    assert (len(domains.source), len(domains.evaluation), len(domains.class_names)) == (2817, 795, 31)
+    assert (len(domains.sources[0]), len(domains.evaluation), len(domains.class_names)) == (2817, 795, 31)
     assert not domains.unreadable and not domains.notes
 
 

@@ -1,7 +1,7 @@
 """`Results` is the one shape of results.json."""
 
 import json
-from typing import Any, get_args, get_origin, get_type_hints, is_typeddict
+from typing import Any, Literal, get_args, get_origin, get_type_hints, is_typeddict
 
 from hf_fairda.cli import main
 from hf_fairda.evaluation.results import Results, as_metrics, worst_size
@@ -17,6 +17,8 @@ def check(value, kind):
         assert isinstance(value, get_origin(kind))
         for item in value.values() if isinstance(value, dict) else value:
             check(item, get_args(kind)[-1])
+    elif get_origin(kind) is Literal:
+        assert value in get_args(kind)
     elif kind is not Any:
         assert isinstance(value, kind), (value, kind)
 

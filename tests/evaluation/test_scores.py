@@ -57,7 +57,7 @@ def test_intervals_hold_the_score_and_ignore_class_numbering(seed):
 
 def test_one_class_gets_about_the_textbook_interval():
     intervals = score_intervals(np.array([70]), np.array([100]), None)
-    assert intervals["accuracy"] == pytest.approx([0.605, 0.783], abs=0.01)  # Jeffreys
+    assert intervals["accuracy"] == pytest.approx([0.6002, 0.7876], abs=1e-4)  # Clopper and Pearson
     assert intervals["worst_1"] == pytest.approx([0.605, 0.783], abs=0.015)
 
 
@@ -92,3 +92,23 @@ def test_a_small_classes_confusion_is_listed_behind_the_commonest():
 
 def headline_scores(predictions, references, worst_n):
     return headline_of(class_scores(predictions, references, "abcde", worst_n))
+
+
+@pytest.mark.parametrize("images", [30, 60, 100])
+@pytest.mark.parametrize("accuracies", [np.linspace(0.2, 1, 11), np.linspace(0.85, 1, 31)], ids=["weak", "strong"])
+def test_a_small_random_sample_is_covered_95_times_in_100(images, accuracies, monkeypatch):
+    monkeypatch.setattr("hf_fairda.evaluation.intervals._highest_plausible_worst", lambda *_: 1.0)
+    monkeypatch.setattr("hf_fairda.evaluation.intervals._DRAWS", 200)
+    rng, held = np.random.default_rng(0), []
+    for _ in range(400):
+        totals = rng.multinomial(images, np.full(len(accuracies), 1 / len(accuracies)))
+        found = score_intervals(rng.binomial(totals, accuracies)[totals > 0], totals[totals > 0], [1])
+        truths = {"accuracy": accuracies.mean(), "mean_class_accuracy": accuracies[totals > 0].mean()}
+        held.append([found[name][0] <= truth <= found[name][1] for name, truth in truths.items()])
+    assert (np.mean(held, axis=0) >= 0.95).all()
+
+
+def test_the_h_score_is_the_harmonic_mean_of_known_and_unknown_recall():
+    scores = class_scores([0, 0, 1, 2, 2, 0, 0, 0], [0, 0, 1, 1, 2, 2, 2, 2], ["ant", "bee", "unknown"])
+    assert scores["h_score"] == pytest.approx(2 * 0.75 * 0.25 / (0.75 + 0.25))
+    assert "h_score" not in class_scores([0, 2], [0, 1], ["ant", "bee", "unknown"])

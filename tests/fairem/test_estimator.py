@@ -37,7 +37,7 @@ def test_in_a_pipeline_it_beats_a_regression_on_the_source(width):
 def test_names_and_skadas_domains_give_the_same_model():
     features, _, given = shifted(40)
     plain, names = FairEM().fit(features, given), np.array(["a", "b", "c", "d", -1], object)[given]
-    named = FairEM().fit(features, names, sample_domain=np.where(given < 0, -2, 1 + np.arange(len(given)) % 2))
+    named = FairEM().fit(features, names, sample_domain=np.where(given < 0, -2, 3))
     assert named.classes_.tolist() == ["a", "b", "c", "d"]
     np.testing.assert_array_equal(named.predict_proba(features), plain.predict_proba(features))
 

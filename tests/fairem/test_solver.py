@@ -2,9 +2,10 @@ import dataclasses
 
 import pytest
 import torch
+from gaussian import World
 
 from hf_fairda.errors import FairDAError
-from hf_fairda.fairem import Encoded, FairEMSettings, centred, fit_probe
+from hf_fairda.fairem import Encoded, FairEM, FairEMSettings, Labelling, centred, fit_probe
 from hf_fairda.fairem.geometry import cluster_balanced_mean
 from hf_fairda.fairem.head import fit_head
 from hf_fairda.fairem.priors import absence_bias, share_bias
@@ -12,6 +13,7 @@ from hf_fairda.fairem.pseudo_labels import pseudo_label
 from hf_fairda.fairem.regression import regress
 from hf_fairda.fairem.ridge import Ridge
 from hf_fairda.fairem.sampling import balanced_rows
+from hf_fairda.fairem.sources import SourceRows
 
 DEFAULTS = FairEMSettings()
 GUARDS = ("shift_test", "mute_absent")  # They act only in the cases that they guard.
@@ -19,32 +21,9 @@ EVEN = [40] * 8
 TAIL = [120, 80, 50, 32, 20, 14, 9, 6]
 
 
-class World:
-    """Gaussian classes; the target is moved, partly towards class 0, and each of its classes drifts."""
-
-    def __init__(self, seed, classes=8, width=48, gap=1.0):
-        self.generator = torch.Generator().manual_seed(seed)
-        self.source_means = self.noise(classes, width) * 0.6 + 1
-        moved = 0.7 * (self.source_means[0] - 1) + 0.6 * self.noise(width) + 0.25 * self.noise(classes, width)
-        self.target_means = self.source_means + gap * moved
-
-    def noise(self, *shape):
-        return torch.randn(*shape, generator=self.generator)
-
-    def draw(self, means, counts):
-        labels = torch.arange(len(counts)).repeat_interleave(torch.tensor(counts))
-        return means[labels] + self.noise(len(labels), means.shape[1]), labels
-
-    def source(self, counts):
-        return self.draw(self.source_means, counts)
-
-    def target(self, counts):
-        return self.draw(self.target_means, counts)
-
-
 def fit(source, labels, target, classes=8, settings=DEFAULTS):
     labelling = pseudo_label([Encoded(source, target)], labels, classes, settings)
-    return fit_head(source, labels, target, labelling.posterior, labelling.coverage, settings)
+    return fit_head(source, SourceRows.every(labels, None), target, labelling, settings)
 
 
 def posterior_of(source, labels, target, classes=8, settings=DEFAULTS, zero_shot=None):
@@ -144,7 +123,8 @@ def test_degenerate_inputs_give_a_sound_model(source_counts, target_counts, cons
     unseen = torch.tensor(source_counts) == 0
     torch.testing.assert_close(posterior.sum(1), torch.ones(len(target)))
     assert not posterior[:, unseen].any()
-    for head in fit_head(source, labels, target, posterior, 1.0, DEFAULTS), fit_probe(source, labels, classes):
+    trusted = Labelling.given(posterior.argmax(1), classes)._replace(posterior=posterior, coverage=1.0)
+    for head in FairEM().fit_head(source, labels, target, trusted), fit_probe(source, labels, classes):
         assert head[0].isfinite().all() and head[1].isfinite().all()
         assert not unseen[predict(head, target)].any()
         if constant is None:

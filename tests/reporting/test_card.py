@@ -73,7 +73,8 @@ def test_without_labels_no_score_is_claimed(tmp_path):
     card = card_for(tmp_path, sample_results(labelled=False, base_model=None))
     assert "model-index" not in card.content and "base_model" not in card.content
     assert "has not been measured" in card.text
-    assert ["ant", "0.90", "0.90", "14.3%", "gnu"] in table_rows(card)
+    assert ["ant", "90%", "14%", "gnu"] in table_rows(card)
+    assert card.text.split("\n\n")[1].startswith("**Verdict: doubtful.")
 
 
 def test_only_the_run_and_the_classes_are_needed(tmp_path):

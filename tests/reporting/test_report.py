@@ -3,51 +3,15 @@ import re
 import shutil
 import subprocess
 from html import unescape
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
-from PIL import Image
-from sample_results import HOSTILE_NAMES, sample_outputs, sample_results
+from sample_results import HOSTILE_NAMES, evidence_for, noise, sample_outputs, sample_results
 
 from hf_fairda.errors import FairDAError
-from hf_fairda.evaluation.evidence import Predicted
 from hf_fairda.evaluation.feature_map import feature_map
 from hf_fairda.reporting.report import write_report
-
-LOG = [{"step": step, "loss": 2 / step, "loss_domain": 0.7, "learning_rate": 0.1} for step in range(1, 2001)]
-
-
-def noise(seed):
-    """The image that compresses worst."""
-    return Image.fromarray(np.random.default_rng(seed).integers(0, 256, (180, 180, 3), dtype=np.uint8))
-
-
-class Pictures:
-    """Stands for a domain's images. Its first rows are the ones that the results list for review."""
-
-    def __init__(self, results, opened):
-        self.digests, self.open = list(range(results["run"]["target_images"])), lambda row, _: opened(row)
-        self.paths = [row["path"] for row in results.get("review", [])] + [""] * len(self)
-        self.path = self.paths.__getitem__
-
-    def __len__(self):
-        return len(self.digests)
-
-
-def evidence_for(results, open_eval_image=noise, open_review_image=noise, eval_features=None, log_history=LOG):
-    labels, logits = map(torch.from_numpy, sample_outputs(len(results["class_names"]), results["run"]["target_images"]))
-    features = logits if eval_features is None else torch.from_numpy(eval_features)
-    scored = labels.numpy() if "accuracy" in results else None
-    return SimpleNamespace(
-        class_names=results["class_names"],
-        source_features=logits + 1,
-        source_labels=labels,
-        target=Predicted(Pictures(results, open_review_image), logits, logits),
-        evaluation=Predicted(Pictures(results, open_eval_image), features, logits, scored),
-        log_history=log_history,
-    )
 
 
 @pytest.fixture
@@ -60,7 +24,7 @@ def page(tmp_path):
 
 
 def sections(html):
-    return dict(re.findall(r'<section id="(\w+)">(.*?)</section>', html, re.S))
+    return dict(re.findall(r'<section id="(\w+)"[^>]*>(.*?)</section>', html, re.S))
 
 
 def test_a_labelled_run_shows_everything_and_is_reproducible(page):
@@ -68,7 +32,18 @@ def test_a_labelled_run_shows_everything_and_is_reproducible(page):
     html = page(results)
     parts = sections(html)
 
-    assert list(parts) == ["classes", "mistakes", "review", "confusions", "shares", "features", "losses", "run"]
+    assert list(parts) == [
+        "verdict",
+        "review",
+        "unknown",
+        "classes",
+        "mistakes",
+        "confusions",
+        "shares",
+        "features",
+        "losses",
+        "run",
+    ]
     tile = re.search(r'id="worst_5">(.*?)Baseline ([\d.]+)', html, re.S)
     assert f">{100 * results['worst_5']:.1f}<" in tile[1] and tile[2] == f"{100 * results['baseline']['worst_5']:.1f}"
     marked = re.findall(r'<tr class="marked"><th scope="row">(\w+)', parts["classes"])
@@ -89,8 +64,18 @@ def test_the_thumbnails_are_mistakes_of_the_worst_classes(page):
 
 def test_without_labels_it_shows_estimates_and_no_score(page):
     html = page(sample_results(labelled=False, checkpoint_selection="ensv"), log_history=[])
-    assert list(sections(html)) == ["classes", "review", "confusions", "shares", "features", "run"]
-    assert "nothing here is a measured score" in html and "Accuracy" not in html
+    assert list(sections(html)) == [
+        "verdict",
+        "review",
+        "unknown",
+        "classes",
+        "confusions",
+        "shares",
+        "features",
+        "run",
+    ]
+    assert "nothing here is a measured score" in html and "Estimated accuracy" in html
+    assert not re.search('class="(better|worse)"', html) and "Baseline" not in html
 
 
 def test_an_oracle_is_announced(page):
@@ -137,7 +122,7 @@ def test_the_map_keeps_clusters_apart(rows):
     assert (places.min(), places.max()) == pytest.approx((0, 1), abs=1e-6)
 
 
-# Runs in a page that frames the report, whose own policy forbids scripts.
+# Runs in a page that frames the report, whose own policy forbids any other script.
 INSPECTOR = """<body><iframe src="report.html" style="width:%dpx;height:900px;border:0"></iframe><script>
 onload = () => {
   const page = document.querySelector("iframe").contentDocument, all = (css) => [...page.querySelectorAll(css)];
@@ -147,11 +132,11 @@ onload = () => {
     return box.left < frame.left - 1 || box.right > frame.right + 1 || box.bottom > frame.bottom + 1;
   };
   document.body.textContent = JSON.stringify({
-    scripts: all("script, [onerror], a, link").length,
-    images: [...new Set(all("img").map((image) => image.src.startsWith("data:") && image.naturalWidth > 0))],
+    scripts: all("script:not(#task, #task + script), [onerror], a, link").length,
+    images: [...new Set(all("img[src]").map((image) => image.src.startsWith("data:") && image.naturalWidth > 0))],
     classes: all("#classes tbody th").map((cell) => cell.textContent),
     plotted: all("#shares title").map((title) => title.textContent.replace(/: [^:]*$/, "")),
-    files: all(".file").map((file) => file.title),
+    files: all("#review .file").map((file) => file.title),
     clipped: all("svg text").filter(outside).map((text) => text.textContent),
     overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
   });

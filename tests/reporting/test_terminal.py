@@ -17,7 +17,7 @@ def test_scores_stand_beside_their_interval_and_baseline():
 
 def test_without_labels_there_are_only_estimates():
     summary = format_summary(sample_results(labelled=False))
-    assert "Riskiest classes (estimates, made without target labels)" in summary
+    assert summary.startswith("Verdict: doubtful.") and "Riskiest classes (estimates)" in summary
     assert "Skipped 1 unreadable target image: /home/private/broken.jpg" in summary
     assert "Accuracy" not in summary
 

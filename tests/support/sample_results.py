@@ -1,8 +1,16 @@
 """A made-up run of any size, and a tiny export, for the tests of what is reported and uploaded."""
 
-import numpy as np
+from types import SimpleNamespace
 
+import numpy as np
+import torch
+from PIL import Image
+
+from hf_fairda.evaluation.evidence import Predicted
 from hf_fairda.evaluation.scores import score_predictions
+from hf_fairda.fairem import Labelling, Witness
+
+LOG = [{"step": step, "loss": 2 / step, "loss_domain": 0.7, "learning_rate": 0.1} for step in range(1, 2001)]
 
 HOSTILE_NAMES = [
     "<script>document.title='ran'</script>",
@@ -17,7 +25,6 @@ HOSTILE_NAMES = [
 
 def save_tiny_classifier(folder, names):
     """A stock transformers export that always predicts the last class."""
-    import torch
     from transformers import ViTConfig, ViTForImageClassification, ViTImageProcessor
 
     sizes = {"image_size": 8, "patch_size": 4, "hidden_size": 8, "intermediate_size": 8}
@@ -45,6 +52,11 @@ def sample_results(names=("ant", "bee", "cat", "dog", "eel", "fox", "gnu"), *, l
     names, rows = list(names), rows or 20 * len(names)
     labels, logits = sample_outputs(len(names), rows)
     estimates = {
+        "verdict": "doubtful",
+        "reasons": [f"The worst class may be {names[0]}.", "Label the images in review.csv."],
+        "accuracy": {"value": 0.6, "low": 0.45, "high": 0.7},
+        "worst_fifth": 0.2,
+        "unknown_share": 0.1,
         "note": "Estimated from the predictions alone.",
         "classes": [
             {
@@ -92,3 +104,38 @@ def sample_results(names=("ant", "bee", "cat", "dog", "eel", "fox", "gnu"), *, l
         "duplicates": [["/home/private/a.jpg", "/home/private/b.jpg"]],
         "notes": ["/home/private/notes.txt is not an image."],
     }
+
+
+def noise(seed):
+    """The image that compresses worst."""
+    return Image.fromarray(np.random.default_rng(seed).integers(0, 256, (180, 180, 3), dtype=np.uint8))
+
+
+class Pictures:
+    """Stands for a domain's images. Its first rows are the ones that the results list for review."""
+
+    def __init__(self, results, opened):
+        self.digests, self.open = list(range(results["run"]["target_images"])), lambda row, _: opened(row)
+        self.paths = [row["path"] for row in results.get("review", [])] + ["other.jpg"] * len(self)
+        self.path = self.paths.__getitem__
+
+    def __len__(self):
+        return len(self.digests)
+
+
+def evidence_for(results, open_eval_image=noise, open_review_image=noise, eval_features=None, log_history=LOG):
+    labels, logits = map(torch.from_numpy, sample_outputs(len(results["class_names"]), results["run"]["target_images"]))
+    features = logits if eval_features is None else torch.from_numpy(eval_features)
+    scored, rows = labels.numpy() if "accuracy" in results else None, torch.arange(len(labels))
+    witness = Witness(rows, logits, torch.ones(len(rows)), torch.full_like(rows, -1), logits[:, :8])
+    labelling = Labelling.given(labels, logits.shape[1])._replace(unknown=rows % 10 == 9, witness=witness)
+    return SimpleNamespace(
+        class_names=results["class_names"],
+        source_features=logits + 1,
+        source_labels=labels,
+        target=Predicted(Pictures(results, open_review_image), logits, logits),
+        evaluation=Predicted(Pictures(results, open_eval_image), features, logits, scored),
+        judge=SimpleNamespace(labelling=labelling),
+        review=list(range(len(results.get("review", [])))),
+        log_history=log_history,
+    )

@@ -11,6 +11,8 @@ from hf_fairda.errors import listed
 IMAGE_HEADINGS = ("path", "imagepath", "filepath", "image", "img", "filename", "file")
 _NAME_HEADINGS = ("labelname", "labeltext", "classname", "categoryname")
 LABEL_HEADINGS = ("label", "labels", "class", *_NAME_HEADINGS, "labelid", "classid", "category", "target")
+#: The header of `review.csv`, whose last column tells it from any other list.
+REVIEW_COLUMNS = ("path", "label", "suggestion")
 _NOT_LABELS = {"", "id", "index", "imageid", "domain", "split", "source", "camera", "date", "width", "height"}
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from hf_fairda.data.decoding import IMAGE_SUFFIXES, is_image_name
 from hf_fairda.data.labels import are_ids, class_key, class_name
-from hf_fairda.data.readers.columns import IMAGE_HEADINGS, LABEL_HEADINGS, find_heading, list_by_column
+from hf_fairda.data.readers.columns import IMAGE_HEADINGS, LABEL_HEADINGS, REVIEW_COLUMNS, find_heading, list_by_column
 from hf_fairda.data.readers.list_paths import find_files, split_path
 from hf_fairda.data.readers.listing import Listing
 from hf_fairda.data.readers.nesting import Folder
@@ -18,13 +18,13 @@ from hf_fairda.errors import FairDAError
 _AGREEMENT = 0.9  # Published lists have a few images filed under another class.
 _NO_VALUE = re.compile(r"nan|n/a|null|-?inf|#.+", re.IGNORECASE)
 _SUFFIX = "|".join(map(re.escape, IMAGE_SUFFIXES))
-_PATH_THEN_LABEL = re.compile(rf"""["']?(.+(?:{_SUFFIX}))["']?(?:\s+"?(.*?)"?)?""", re.IGNORECASE)
+PATH_THEN_LABEL = re.compile(rf"""["']?(.+(?:{_SUFFIX}))["']?(?:\s+"?(.*?)"?)?""", re.IGNORECASE)
 _SEVERAL_NUMBERS = re.compile(r"[-\d.]+(\s+[-\d.]+)+")
 
 Columns = tuple[list[str], dict[str, list[str]]]  # The paths as written, and the other columns by heading.
 
 
-def read_list(file: Path, data_root: Path | None, labels: Sequence[str] | None) -> Listing:
+def read_list(file: Path, data_root: Path | None, labels: Sequence[str] | None, split: str = "train") -> Listing:
     written, columns = read_columns(file)
     paths = find_files(written, file, data_root)
     if paths is None:
@@ -32,6 +32,11 @@ def read_list(file: Path, data_root: Path | None, labels: Sequence[str] | None) 
             f"The images that {file} lists, such as {written[0]}, are not under {data_root or file.parent}. "
             "Set --data_root to the folder that holds them."
         )
+    if find_heading(list(columns), REVIEW_COLUMNS[-1:]) and (labels is not None or split == "test"):
+        problem = (
+            f"{file.name} lists images picked for being hard, so they are not scored. --target_labels learns them."
+        )
+        return Listing(from_files(paths), [None] * len(paths), [problem])
     listing = list_by_column(from_files(paths), list(columns), lambda name: list(map(class_name, columns[name])))
     folders = [split_path(path)[0] for path in written]
     if are_ids(listing.classes):
@@ -45,7 +50,7 @@ def read_list(file: Path, data_root: Path | None, labels: Sequence[str] | None) 
 
 
 def read_columns(file: Path) -> Columns:
-    table = read_table(file, [IMAGE_HEADINGS, LABEL_HEADINGS], _PATH_THEN_LABEL.fullmatch)
+    table = read_table(file, [IMAGE_HEADINGS, LABEL_HEADINGS], PATH_THEN_LABEL.fullmatch)
     paths, columns = _under_header(table) if table.header and table.rows else _path_then_label(table)
     if not paths:
         raise FairDAError(
@@ -73,7 +78,7 @@ def _path_then_label(table: Table) -> Columns:
             raise FairDAError(
                 f"{table.file}, line {line}, has over two cells. Add a header with the columns path and label."
             )
-        if match := _PATH_THEN_LABEL.fullmatch(" ".join(filled)):
+        if match := PATH_THEN_LABEL.fullmatch(" ".join(filled)):
             if _SEVERAL_NUMBERS.fullmatch(label := match[2] or ""):
                 raise FairDAError(f"{table.file}, line {line}, has several labels ({label}). Give each image one.")
             paths.append(match[1])

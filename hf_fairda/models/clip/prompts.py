@@ -73,7 +73,7 @@ class PromptHead(Head):
         self, text: ClassEncoder, runtime: Runtime, tokens: int, deep: bool, visual_shape: tuple[int, int] | None
     ) -> None:
         super().__init__()
-        self._text, self._runtime = [text.to(runtime.device)], runtime
+        self._text, self._runtime, self._sharpness = [text.to(runtime.device)], runtime, 1.0
         self.feature_dim = text.text_projection.shape[1]
         self.attention = BankAttention(self.feature_dim, len(text.ends), text.logit_scale)
         self.text_prompts = nn.Parameter(0.02 * torch.randn(text.depth if deep else 1, tokens, text.width))
@@ -95,11 +95,14 @@ class PromptHead(Head):
     def forward(self, image_features: Tensor) -> Outputs:
         with self._runtime.autocast() if self.training else torch.autocast(self._runtime.device.type, enabled=False):
             classes = self.text(self.text_prompts)
-        return self.attention(image_features, classes)
+        return self.attention(image_features, classes if self.training else self._sharpness * classes)
+
+    def sharpen(self, factor: float) -> None:
+        self._sharpness *= factor
 
     @torch.no_grad()
     def for_inference(self) -> AlignedHead:
-        prompts, classes = self.visual_prompts(), self.text(self.text_prompts)
+        prompts, classes = self.visual_prompts(), self._sharpness * self.text(self.text_prompts)
         with torch.device("meta"):
             shape = None if prompts is None else list(prompts.shape)
             head = AlignedHead(self.feature_dim, len(classes), self.text.logit_scale, shape)

@@ -11,12 +11,13 @@ from pathlib import Path
 
 import torch
 from PIL import Image
+from safetensors.torch import save
 from transformers import AutoImageProcessor, AutoModelForImageClassification
 from transformers.image_utils import load_image
 
 from hf_fairda.data.decoding import decode
 from hf_fairda.errors import FairDAError
-from hf_fairda.hub import CONFIG, PROCESSOR_CONFIG, WEIGHTS
+from hf_fairda.hub import CONFIG, MEMORY, PROCESSOR_CONFIG, WEIGHTS
 from hf_fairda.models.classifier import OWN_LOADER_TYPE, SCALES_KEY, ImageClassifier, load_model
 from hf_fairda.models.preprocessing import is_thin
 from hf_fairda.models.repository import VERSION_KEY, quiet_loading
@@ -49,6 +50,8 @@ def export_model(classifier: ImageClassifier, folder: Path, files: Iterable[byte
         _save_portable(trained, folder)
         if problem := _check(trained, folder, probes):
             raise FairDAError(f"The export does not reproduce the trained model: {problem}.")
+    if classifier.memory:
+        (folder / MEMORY).write_bytes(save(classifier.memory))
     # safetensors makes its files private, which would keep a server's account from reading the model.
     shutil.copymode(folder / CONFIG, folder / WEIGHTS)
     return loader

@@ -145,6 +145,7 @@ def _contents(options: dict[str, Any], seen: dict[str, Any]) -> list[Any]:
     kind = type(build_method(options["method"]))
     code = inspect.getsourcefile(kind) if imports_code(options["method"]) else None
     paths = [options.get("backbone"), options.get("class_prompts"), code, *(options.get("teacher") or ())]
+    paths += options.get("target_labels") or ()
     paths = [path for path in paths if isinstance(path, str)]
     return [once(_domain_digest, spec, options.get("data_root")) for spec in specs] + [once(_digest, p) for p in paths]
 

@@ -20,7 +20,7 @@ from hf_fairda.evaluation.sweep import Cell, reportable
 from hf_fairda.reporting.plots import write_plots
 from hf_fairda.reporting.tables import write_tables
 from hf_fairda.runs.job import Job
-from hf_fairda.runs.ownership import RECIPE
+from hf_fairda.runs.ownership import RECIPE, TAUGHT
 from hf_fairda.runs.sweeps.grid import plan
 from hf_fairda.runs.writer import RunWriter
 from hf_fairda.runtime.files import explaining_a_full_disk, remove
@@ -124,7 +124,8 @@ def _run(cell: Cell) -> None:
         return writer.write_scores(draft)
 
     launch = {"disable_tqdm": True, "output_dir": str(cell.folder), "resume_from_checkpoint": "true"}
-    remove(cell.folder / RECIPE)  # Left when its results were deleted, to have the run repeated.
+    for name in (RECIPE, TAUGHT):  # Left when its results were deleted, to have the run repeated.
+        remove(cell.folder / name)
     job = Job(cell.options | launch, quiet=True)
     domains = job.read_domains()
     if "label" not in domains.evaluation.column_names:

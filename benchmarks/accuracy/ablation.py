@@ -21,7 +21,7 @@ from hf_fairda.features.names import zero_shot
 from hf_fairda.features.rows import DomainImages
 from hf_fairda.features.store import FeatureStore
 from hf_fairda.runtime.devices import Runtime
-from hf_fairda.training.committee import QUICK, THOROUGH, Candidate, Loader
+from hf_fairda.training.committee import QUICK, THOROUGH, Candidate, Loader, standing
 
 ALL = (*QUICK, THOROUGH)
 SWITCHES = ["density_start", "discount_drift", "adapt_shares", "lift_doubtful"]
@@ -55,7 +55,7 @@ class Fit:
     """A case's features. Every encoder is kept: there is no trial."""
 
     def __init__(self, case: Case, encoders: Sequence[Candidate | str]) -> None:
-        self.case, self.encoded, self.scored = case, [], []
+        self.case, self.encoders, self.encoded, self.scored = case, encoders, [], []
         images, prompts = list(map(DomainImages, case)), class_prompts(case.source.features["label"].names)
         self.labels, self.classes = torch.from_numpy(images[0].arrange(label_ids(case.source))), len(prompts)
         for store in map(store_of, encoders):
@@ -69,7 +69,9 @@ class Fit:
         solver = FairEM(**{name: value for name, value in change.items() if name not in constants})
         with mock.patch.dict(vars(vote), constants):
             labelling = solver.label_target(self.encoded[used], self.labels, self.classes)
-        best = int(np.argmax(labelling.weights))
+        # With equal weights nothing is compared, and the first is exported.
+        standings = list(map(standing, self.encoders[used], labelling.transfers))
+        best = 0 if change.get("_TRANSFER_POWER") == 0 else int(np.argmax(standings))
         source, target, *_ = self.encoded[used][best]
         return (
             F.linear(self.scored[used][best], *solver.fit_head(source, self.labels, target, labelling))

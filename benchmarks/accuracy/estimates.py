@@ -69,7 +69,7 @@ def outcome(runs: Sequence[Run]) -> Outcome:
         np.array([[[one[name]["risk"], one[name]["target_share"]] for name in recalls] for one in by_class]).mean(0).T
     )
     errors, true_shares = 1 - np.array(list(recalls.values())), np.array([np.mean(labels == name) for name in recalls])
-    value, low, high = np.mean([list(one["accuracy"].values()) for one in estimates], axis=0)
+    value, low, high = np.mean(np.array([list(one["accuracy"].values()) for one in estimates]), axis=0)
     return Outcome(
         *(float(np.mean(labels == predictions)), value, low, high),
         spearman=spearmanr(risks, errors).statistic if np.ptp(errors) >= WIDE_RANGE else np.nan,

@@ -1,7 +1,5 @@
 """What rounds of reviewed labels buy, beside as many random ones. The target's true labels answer for the person."""
 
-import csv
-import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -19,6 +17,7 @@ from benchmarks.accuracy.tasks import (
     mean_and_worst,
     recalls,
     run_on,
+    taught,
 )
 from benchmarks.harness import print_table
 from hf_fairda.data.images import ImageRows
@@ -30,14 +29,6 @@ ROUNDS = 3
 RANDOM_SEEDS = range(3)
 
 
-def taught(case: Case, paths: Sequence[str]) -> Run:
-    truth = dict(zip(ImageRows(case.target).paths, row_classes(case.target), strict=True))
-    with tempfile.NamedTemporaryFile("w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([("path", "label"), *((path, truth[path]) for path in paths)])
-        file.flush()
-        return run_on(case, target_labels=file.name)
-
-
 def rounds(case: Case, first: Run, seed: int | None) -> Iterator[Run]:
     """With a seed, the images are drawn at random."""
     run, paths, size = first, list[str](), len(first.results["review"])
@@ -45,7 +36,7 @@ def rounds(case: Case, first: Run, seed: int | None) -> Iterator[Run]:
     yield first
     for _ in range(ROUNDS):
         paths += [entry["path"] for entry in run.results["review"]] if seed is None else shuffled[len(paths) :][:size]
-        yield (run := taught(case, paths))
+        yield (run := taught(case, paths, row_classes(case.target)))
 
 
 def measure(root: Path, task: Task) -> np.ndarray:

@@ -1,11 +1,13 @@
 """The accuracy benchmarks' tasks, and how they are cut and scored."""
 
 import argparse
-import contextlib
+import csv
 import functools
 import io
+import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
@@ -66,8 +68,21 @@ def run_on(case: Case, **options: Any) -> Run:
     def load(name: str, labels: list[str] | None, **how: Any) -> ImageClassifier:
         return in_memory[name] if labels is None else _backbone(name, **how).with_new_head(labels)
 
-    with mock.patch("hf_fairda.training.committee.load_model", load), contextlib.redirect_stderr(io.StringIO()):
+    with (
+        mock.patch("hf_fairda.training.committee.load_model", load),
+        redirect_stderr(io.StringIO()),
+        redirect_stdout(io.StringIO()),
+    ):
         return adapt(case.source, case.target, eval_data=case.evaluation, logging_strategy="no", **options)
+
+
+def taught(case: Case, paths: Sequence[str], truth: Sequence[str | None], **options: Any) -> Run:
+    """With labels for those images of the target, whose classes are `truth`."""
+    classes = dict(zip(ImageRows(case.target).paths, truth, strict=True))
+    with tempfile.NamedTemporaryFile("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([("path", "label"), *((path, classes[path]) for path in paths)])
+        file.flush()
+        return run_on(case, target_labels=file.name, **options)
 
 
 def whole(root: Path, task: Task) -> Case:

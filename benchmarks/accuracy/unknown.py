@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from datasets import Dataset, Value, concatenate_datasets
+from datasets import Dataset, Value, concatenate_datasets, disable_progress_bars
 
 from benchmarks.accuracy.tasks import (
     HARD,
@@ -18,6 +18,7 @@ from benchmarks.accuracy.tasks import (
     data_parser,
     domain,
     run_on,
+    taught,
     whole,
 )
 from benchmarks.harness import print_table
@@ -52,9 +53,12 @@ def without_a_quarter(root: Path, task: Task) -> tuple[Dataset, Dataset, Dataset
 def open_figures(source: Dataset, known: Dataset, unknown: Dataset, **options: Any) -> list[float]:
     target = concatenate_datasets([known, unknown])
     clean, mixed = (run_on(Case(source, rows, known), **options).results for rows in (known, target))
-    opened = run_on(Case(source, target, target), open_set=True, **options).results
+    case, options = Case(source, target, target), options | {"open_set": True}
+    opened = run_on(case, **options).results
+    truth = [name if name in opened["class_names"] else "unknown" for name in row_classes(target)]
+    reviewed = taught(case, [entry["path"] for entry in opened["review"]], truth, **options).results
     shares = len(unknown) / len(target), mixed["estimates"]["unknown_share"]
-    return [*shares, clean["mean_class_accuracy"], mixed["mean_class_accuracy"], opened["h_score"]]
+    return [*shares, clean["mean_class_accuracy"], mixed["mean_class_accuracy"], opened["h_score"], reviewed["h_score"]]
 
 
 def closed_figures(case: Case, **options: Any) -> list[float]:
@@ -63,6 +67,7 @@ def closed_figures(case: Case, **options: Any) -> list[float]:
 
 
 def main() -> None:
+    disable_progress_bars()
     root, six = data_parser(__doc__).parse_args().data, [*OFFICE, *TO_DSLR]
     office = [split(root, task, OFFICE_KNOWN, OFFICE_UNKNOWN) for task in six]
     groups: dict[str, tuple[list, dict]] = {
@@ -73,7 +78,15 @@ def main() -> None:
         "Field suite, a quarter of the classes unknown": ([without_a_quarter(root, task) for task in SUITE], {}),
     }
     print_table(
-        ["Target", "Unknown", "Estimated", "Known classes, clean target", "With the unknowns", "H-score"],
+        [
+            "Target",
+            "Unknown",
+            "Estimated",
+            "Known classes, clean target",
+            "With the unknowns",
+            "H-score",
+            "After a review",
+        ],
         (
             [name, *(f"{100 * each:.1f}" for each in np.mean([open_figures(*one, **options) for one in parts], axis=0))]
             for name, (parts, options) in groups.items()

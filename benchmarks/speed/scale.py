@@ -77,7 +77,9 @@ def stages(root: Path, method: str) -> dict[str, float]:
     adaptation = trainer.adaptation
     if method == "fairem":
         with timed("Generate features and write the cache"):
-            generate_features(adaptation.store, adaptation.images_of(domains.sources[0]), label_ids(domains.source), 1)
+            generate_features(
+                adaptation.store, adaptation.images_of(domains.sources[0]), label_ids(domains.sources[0]), 1
+            )
             generate_features(adaptation.store, adaptation.data.target, label_ids(domains.evaluation), 2)
     with timed("Read the cache"):
         adaptation.predictor.backbone_features("source"), adaptation.predictor.backbone_features("target")

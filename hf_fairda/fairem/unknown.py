@@ -15,6 +15,7 @@ _SHRINKAGE = 0.7
 _TYPICAL_QUANTILE = 0.8
 _POOLED_SHARE = 0.6  # Unknown rows may fill a class, so its typical level is partly that of the others.
 _NAME_RANGE = 12.0  # The fall in zero-shot logits that alone makes a row unknown.
+_BEST_QUANTILE = 0.95
 _USUAL_MIXING = 0.3
 _CLEARLY_FAR = 0.5
 # With few rows that far, most doubtful ones are hard images of known classes. With many, most are unknown.
@@ -46,6 +47,9 @@ def unknown_rows(vote: Vote, directions: Tensor, lessons: Tensor) -> Tensor:
         meaning, reading = max(((correlation(one, winners), one) for one in readings), key=lambda found: found[0])
         match = smoothed(reading.amax(1))
         fit -= meaning * (_typical(match, winners, classes) - match) / _NAME_RANGE
+    # Where even a class's best rows lie far, it has shifted as a whole, and its rows are measured against those.
+    best = _quantiles(fit, winners, classes, _BEST_QUANTILE)[winners]
+    fit += (1 - best) * (best < _LENIENT)
     mixing = (smoothed((winners[nearest[:, 1:]] != winners[:, None]).float().mean(1)) - _USUAL_MIXING).clamp(min=0)
     far_share = float((fit + mixing < _CLEARLY_FAR).float().mean())
     evidence = 1.0 if (lessons < 0).any() else ramp(far_share, _FEW_FAR, _MANY_FAR)
@@ -63,6 +67,10 @@ def _cosines(member: Member) -> Tensor:
 
 def _typical(values: Tensor, labels: Tensor, classes: int) -> Tensor:
     """For each row, a high quantile of its class's values."""
-    groups = values[labels.argsort()].split(labels.bincount(minlength=classes).tolist())
-    levels = torch.tensor([group.quantile(_TYPICAL_QUANTILE) if len(group) else torch.nan for group in groups])
+    levels = _quantiles(values, labels, classes, _TYPICAL_QUANTILE)
     return levels.lerp(levels.nanmedian(), _POOLED_SHARE)[labels]
+
+
+def _quantiles(values: Tensor, labels: Tensor, classes: int, level: float) -> Tensor:
+    groups = values[labels.argsort()].split(labels.bincount(minlength=classes).tolist())
+    return torch.tensor([group.quantile(level) if len(group) else torch.nan for group in groups])

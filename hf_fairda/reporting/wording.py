@@ -131,12 +131,13 @@ def backbone_choice(run: RunDescription) -> list[str]:
     if "auto" in run:
         best, *others = run["auto"]["encoders"]
         rivals = " and ".join(f"{other['transfer']:.2f} for {other['name']}" for other in others)
-        reason = (
-            "whose source classes best foresee how the target's images cluster: "
-            f"{best['transfer']:.2f} of 1, against {rivals}"
-            if run["auto"]["compared"]
-            else "the best on most data: the target seems to have too few images or classes to compare encoders by"
-        )
+        figures = f"{best['transfer']:.2f} of 1, against {rivals}"
+        if not run["auto"]["compared"]:
+            reason = "the best on most data: the target seems to have too few images or classes to compare encoders by"
+        elif all(best["transfer"] >= other["transfer"] for other in others):
+            reason = f"whose source classes best foresee how the target's images cluster: {figures}"
+        else:
+            reason = f"the largest of those whose source classes foresee the target's clusters about as well: {figures}"
         sentences.append(f"Auto chose {best['name']}, {reason}.")
         agreement = f"{run['auto']['agreement']:.0%}"
         sentences += [f"{name} was not needed: the others agree on {agreement}." for name in run["auto"]["skipped"]]

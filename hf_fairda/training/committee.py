@@ -31,6 +31,13 @@ THOROUGH = Candidate("google/siglip2-base-patch16-224", "Apache-2.0", crops=Fals
 _TRIAL_ROWS, _TRIAL_ROWS_PER_CLASS = 600, 16
 _ENOUGH_AGREEMENT = 0.95
 _LEAST_WEIGHT = 0.05
+_THOROUGH_EDGE = 1.1
+_UNTUNED_SHARE = 0.6
+
+
+def standing(encoder: object, transfer: float) -> float:
+    """Which encoder to export. At about the same transfer, the largest learns the same labels best."""
+    return transfer * (_THOROUGH_EDGE if encoder == THOROUGH else 1)
 
 
 @dataclass
@@ -81,10 +88,17 @@ class Committee:
         return self._labellings[key]
 
     def label_with_tuned(self, backbone: Backbone, features_of: Callable[[DomainImages], Tensor]) -> Labelling:
-        """With the backbone as it was, and with the features that it gives now."""
-        data = self._sampled()
+        """With the backbone as it was, and with the features that it gives now.
+
+        Training makes those agree with themselves, right or wrong, so it is mostly the former that confirms a label.
+        """
+        data, before = self._sampled(), self.label([backbone]).witness
         tuned = Encoded(features_of(data.source), features_of(data.target), backbone.parts)
-        return self._label([self._encoded(backbone, data), tuned], data)
+        labelling = self._label([self._encoded(backbone, data), tuned], data)
+        now = labelling.witness
+        assert before and now
+        now.confirmed.lerp_(before.confirmed * (before.logits.argmax(1) == now.logits.argmax(1)), _UNTUNED_SHARE)
+        return labelling
 
     def summary(self, backbone: Backbone, labelling: Labelling) -> Summary | None:
         data, store = self._sampled(), self.store(backbone)
@@ -124,7 +138,8 @@ class Committee:
         if described or agreement < _ENOUGH_AGREEMENT or trial.coverage < ENOUGH_COVERAGE:
             models[THOROUGH] = load(THOROUGH)
             trial = self.label([model.backbone for model in models.values()], rows)
-        ranked = sorted(zip(trial.weights, trial.transfers, models, strict=True), reverse=True)
+        entries = zip(trial.weights, trial.transfers, models, strict=True)
+        ranked = sorted(entries, key=lambda entry: -standing(entry[2], entry[1]))
         if not (compared := trial.coverage >= ENOUGH_COVERAGE):
             ranked.sort(key=lambda entry: entry[2] != THOROUGH)
         needed = [THOROUGH] if described or not compared else []

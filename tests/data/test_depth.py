@@ -21,8 +21,9 @@ def test_every_storage_gives_the_same_pictures(tmp_path, storage):
 
 
 def test_two_cameras_get_a_scale_each(tmp_path):
-    pair = paired_domains(*(load_domain(grey_domain(tmp_path / name, name)) for name in ("12-bit", "16-bit")))
-    assert np.abs(pictures(pair[0]) - pictures(pair[1])).max() <= 1
+    first, second = (load_domain(grey_domain(tmp_path / name, name)) for name in ("12-bit", "16-bit"))
+    (source,), target = paired_domains([first], second)
+    assert np.abs(pictures(source) - pictures(target)).max() <= 1
 
 
 def test_a_narrow_band_of_values_is_stretched_by_the_domain_not_by_the_image(tmp_path):

@@ -79,6 +79,13 @@ def test_without_unknown_rows_the_open_set_costs_nothing(seed):
     assert opened.predict(10 * world.noise(5, 48).numpy()).tolist() == [-1] * 5
 
 
+@SEEDS
+def test_a_class_that_has_shifted_far_as_a_whole_is_not_unknown(seed):
+    world = World(seed, width=96, spread=1)
+    world.target_means[0] += 2.5 * world.noise(96)
+    assert fit([world.source(EVEN)], world.target([150] + EVEN[1:])[0]).unknown_share_ < 0.02
+
+
 def test_a_few_taught_unknowns_find_a_group_too_small_to_be_noticed():
     world = World(0, classes=9, width=96, spread=1)
     (source, labels), (target, truth) = world.source(EVEN), world.target([60] * 8 + [15])

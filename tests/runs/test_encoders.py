@@ -4,15 +4,20 @@ import json
 import shutil
 
 import pytest
+import torch
 import transformers
 import yaml
 from tiny import CLASSES, files_in, write_domain
 
-from hf_fairda import FairDAError, adapt, add_pseudo_labels, load_domain, load_model
+from hf_fairda import FairDAError, FairEM, adapt, add_pseudo_labels, load_domain, load_model
 from hf_fairda.cli import main
+from hf_fairda.evaluation.judge import Basis, Judge
+from hf_fairda.evaluation.verdict import estimates_of
 from hf_fairda.features import store
+from hf_fairda.runtime.devices import Runtime
 from hf_fairda.training import committee
 from hf_fairda.training.committee import QUICK, THOROUGH
+from hf_fairda.training.data import TrainingData
 
 
 @pytest.fixture
@@ -35,7 +40,8 @@ def test_the_default_says_what_it_chose_and_exports_one_stock_model(run, disagre
     adapted = run("out")
     tried = adapted.results["run"]["auto"]["encoders"]
     assert {one["name"] for one in tried} == {one.name for one in (*QUICK, THOROUGH)}
-    assert tried[0]["transfer"] == max(one["transfer"] for one in tried)
+    edge = 1.1 if tried[0]["name"] == THOROUGH.name else 1
+    assert edge * tried[0]["transfer"] >= max(one["transfer"] for one in tried)
     assert (tmp_path / tried[0]["name"]).resolve().name == adapted.results["run"]["backbone"]
     card, report = ((tmp_path / "out" / name).read_text("utf-8") for name in ("model/README.md", "report.html"))
     assert all("Auto chose" in text for text in (repr(adapted), card, report))
@@ -134,3 +140,21 @@ def test_the_first_releases_recipe_loads_and_its_taught_run_resumes(run, tmp_pat
     assert main(["train", "--recipe", "out/run.yaml", "--output_dir", "out", "--resume_from_checkpoint", "true"]) == 0
     with pytest.raises(FairDAError, match="no longer a setting"):
         run(method_args="source_vote=false")
+
+
+def test_fine_tuned_features_that_only_agree_with_themselves_earn_no_trust(backbone, domains, street):
+    data, model = (
+        TrainingData.read([load_domain(domains[0])], load_domain(street), CLASSES),
+        load_model(backbone("dinov2"), CLASSES),
+    )
+    judges = committee.Committee(data, [[name] for name in CLASSES], FairEM(), Runtime.best(False))
+    wrong = (judges.label([model.backbone]).posterior.argmax(1) + torch.arange(48) % 2) % 3
+
+    def collapsed(images):
+        return (
+            torch.eye(64)[wrong if len(images) == 48 else data.source_labels]
+            + torch.linspace(0, 0.01, len(images))[:, None]
+        )
+
+    tuned = Judge(judges.label_with_tuned(model.backbone, collapsed), Basis.FINE_TUNED)
+    assert estimates_of(torch.eye(3)[wrong], tuned, CLASSES)["accuracy"]["low"] < 0.6

@@ -133,7 +133,7 @@ def test_a_reviews_images_are_never_a_test_set(run, street, tmp_path):
 
 
 SAVED = {
-    "excel": "Round 1;;\r\n\r\nPath;Label;Suggestion\r\nred/0.png; RED ;red\r\n;;\r\nblue/1.png;blue;red\r\nred/2.png;;",
+    "excel": "Round 1;;\r\n\r\nPath;Label;Suggestion\r\nred/0.png; RED ;\r\n;;\r\nblue/1.png;blue;red\r\nred/2.png;;",
     "another machine": "label\tfile\nred\tC:\\street\\red\\0.png\nblue\tC:\\street\\blue\\1.png\n?\tgreen/2.png\n",
     "joined": "path,label\nred/0.png,red\nblue/1.png,\n\ufeffpath,label\nblue/1.png,blue\nstreet/red/0.png,Red",
     "no header": "red/0.png,red\nblue/1.png,blue\ngreen/2.png,\n",

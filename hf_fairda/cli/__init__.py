@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 
 from hf_fairda import __version__
-from hf_fairda.cli import benchmark, demo, evaluate, predict, push, push_metric, train
+from hf_fairda.cli import benchmark, demo, evaluate, export, predict, push, push_metric, train
 from hf_fairda.cli.flags import merge_repeats, parse_flags
 from hf_fairda.errors import FairDAError, unknown_name
 
@@ -19,6 +19,7 @@ COMMANDS = {
     "train": train,
     "predict": predict,
     "evaluate": evaluate,
+    "export": export,
     "benchmark": benchmark,
     "push": push,
     "push-metric": push_metric,

@@ -103,7 +103,7 @@ def align_labels(dataset: Dataset, names: Sequence[str]) -> Dataset:
 
 
 def label_rows(
-    dataset: Dataset, classes: Sequence[str | None], names: Sequence[str] | None
+    dataset: Dataset, classes: Sequence[str | None], names: Sequence[str] | None, count_images: bool = True
 ) -> tuple[Dataset, list[str]]:
     """Label each row by its class name, following `names` or else sorted order. Also says what did not match."""
     present = present_classes(classes)
@@ -121,10 +121,8 @@ def label_rows(
     labelled = with_labels(dataset, ids, names)
     if not unknown:
         return labelled, []
-    count = int((ids == UNLABELLED).sum()) - classes.count(None)
-    return labelled, [
-        f"Classes that the source lacks are not scored: {listed(unknown, 20)} ({counted(count, 'image')})."
-    ]
+    count = f" ({counted(int((ids == UNLABELLED).sum()) - classes.count(None), 'image')})" * count_images
+    return labelled, [f"Classes that the source lacks are not scored: {listed(unknown, 20)}{count}."]
 
 
 def class_names(labels: Iterable[object]) -> list[str]:

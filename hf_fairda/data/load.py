@@ -43,6 +43,8 @@ class Domain:
     name: str
     read: Reader
     has_test_split: bool = False
+    #: Where it is a plain folder of images.
+    folder: Path | None = None
 
     def load(self, labels: Sequence[str] | None, split: str) -> tuple[Dataset, list[str], list[str]]:
         """The dataset, what could not be labelled, and which of a benchmark's files it came from."""
@@ -115,7 +117,7 @@ def locate(spec: Spec, data_root: DataRoot) -> Domain:
     paths = [_absolute(spec)] + ([root / spec] if root else [])
     for path in paths:
         if reader := _local_reader(path, root):
-            return Domain(name, reader)
+            return Domain(name, reader, folder=path if path.is_dir() and not _is_saved_dataset(path) else None)
     if meant := next(filter(None, map(_corrected, paths)), None):
         raise FairDAError(f"'{spec}' does not exist. Did you mean {meant}?")
     if (match := _hub_match(spec)) and not paths[-1].parent.is_dir():
@@ -145,10 +147,14 @@ def _read_in_memory(dataset: Dataset | DatasetDict) -> Listing:
     return read_dataset(pick_split(dataset, None) if isinstance(dataset, DatasetDict) else dataset)
 
 
+def _is_saved_dataset(path: Path) -> bool:
+    return (path / "dataset_dict.json").is_file() or ((path / "state.json").is_file() and any(path.glob("*.arrow")))
+
+
 def _local_reader(path: Path, root: Path | None) -> Reader | None:
     if archive := next(filter(is_archive, (path, *path.parents)), None):
         return lambda labels, split: read_archive(archive, path, labels)
-    if (path / "dataset_dict.json").is_file() or ((path / "state.json").is_file() and any(path.glob("*.arrow"))):
+    if _is_saved_dataset(path):
         return lambda labels, split: _read_in_memory(load_from_disk(str(path)))
     if path.is_dir():
         return lambda labels, split: read_folder(path, labels)

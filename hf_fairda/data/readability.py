@@ -30,11 +30,13 @@ class ReadabilityCheck:
     one decode, but cannot make up the digest that ends one.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, remembers: bool = True) -> None:
+        self._remembers = remembers
         self._file = cache_dir() / f"readable-{_CHECK_VERSION}-pillow-{PIL.__version__}.txt"
         self._known: dict[str, str] = {}
         with suppress(OSError):
-            self._known = {line[-_DIGEST_LENGTH:]: line for line in self._file.read_text("ascii", "replace").split()}
+            lines = self._file.read_text("ascii", "replace").split() if remembers else ()
+            self._known = {line[-_DIGEST_LENGTH:]: line for line in lines}
 
     def split(self, dataset: Dataset) -> tuple[Dataset, list[str]]:
         """The readable rows, with the column `FINDINGS`, and the paths of the other rows.
@@ -72,7 +74,8 @@ class ReadabilityCheck:
         return digest if traits == Traits() else json.dumps(traits, separators=(",", ":")) + digest
 
     def _remember(self, findings: set[str]) -> None:
-        if not findings or ImageFile.LOAD_TRUNCATED_IMAGES:  # A program that accepts damage must not vouch for others.
+        # A program that accepts damage must not vouch for others.
+        if not findings or not self._remembers or ImageFile.LOAD_TRUNCATED_IMAGES:
             return
         self._known |= {finding[-_DIGEST_LENGTH:]: finding for finding in findings}
         with suppress(OSError):  # A full or read-only disk only makes the next check slower.

@@ -79,13 +79,17 @@ def from_files(paths: Sequence[str]) -> Dataset:
     try:
         names = pa.array(paths, pa.string())
     except UnicodeEncodeError as error:
-        raise FairDAError(f"The file name {error.object!r} is not valid UTF-8. Rename the file.") from error
+        raise invalid_name(error) from error
     images = pa.StructArray.from_arrays([pa.nulls(len(paths), pa.binary()), names], ["bytes", "path"])
     return Dataset(
         InMemoryTable.from_arrays([images], names=["image"]),
         info=DatasetInfo(features=Features({"image": Image()})),
         fingerprint=Hasher.hash("\0".join(paths)),
     )
+
+
+def invalid_name(error: UnicodeEncodeError) -> FairDAError:
+    return FairDAError(f"The file name {error.object!r} is not valid UTF-8. Rename the file.")
 
 
 def _formatted_like(original: Dataset, dataset: Dataset) -> Dataset:

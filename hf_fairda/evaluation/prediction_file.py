@@ -43,29 +43,46 @@ class PredictionRow(NamedTuple):
     prediction: str
     confidence: float | None
     label: str | None = None
+    #: The next most likely classes, with their probabilities.
+    others: tuple[tuple[str, float], ...] = ()
+
+    def cells(self, labelled: bool) -> list[str | float | None]:
+        others: list[str | float] = [cell for name, share in self.others for cell in (name, share)]
+        return [self.path, self.prediction, self.confidence, *[self.label] * labelled, *others]
 
 
 def prediction_rows(
-    images: "DomainImages", logits: Iterable["Tensor"], class_names: Sequence[str], labels: np.ndarray | None
+    images: "DomainImages",
+    logits: Iterable["Tensor"],
+    class_names: Sequence[str],
+    labels: np.ndarray | None,
+    top_k: int = 1,
 ) -> Iterator[PredictionRow]:
     """In the dataset's order, which the batches of `logits` must follow."""
     rows = iter(images.dataset_rows().tolist())
     for batch in logits:
-        confidences, predictions = batch.softmax(1).max(1)
-        for confidence, prediction, row in zip(confidences.tolist(), predictions.tolist(), rows, strict=False):
+        # By the logits, in a stable order, so that the first is `argmax`'s even in a tie.
+        order = batch.argmax(1, keepdim=True) if top_k == 1 else batch.argsort(dim=1, descending=True, stable=True)
+        shares = batch.softmax(1).gather(1, order := order[:, :top_k])
+        for ids, confidences, row in zip(order.tolist(), shares.tolist(), rows, strict=False):
             label = class_names[labels[row]] if labels is not None and labels[row] >= 0 else None
-            yield PredictionRow(images.path(row), class_names[prediction], confidence, label)
+            best, *others = ((class_names[index], share) for index, share in zip(ids, confidences, strict=True))
+            yield PredictionRow(images.path(row), *best, label, tuple(others))
 
 
-def write_predictions(path: str | Path, rows: Iterable[PredictionRow], labelled: bool) -> None:
+def write_predictions(path: str | Path, rows: Iterable[PredictionRow], labelled: bool, top_k: int = 1) -> None:
     """Write the rows as they come. The file appears only once it is complete."""
-    columns = PredictionRow._fields if labelled else PredictionRow._fields[:-1]
     with staged(Path(path)) as draft, draft.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow(columns)
-        for image, prediction, confidence, label in rows:
-            cells = image, prediction, "" if confidence is None else f"{confidence:.6f}", label or ""
-            writer.writerow(map(spreadsheet_text, cells[: len(columns)]))
+        writer.writerow(prediction_columns(labelled, top_k))
+        for row in rows:
+            cells = (f"{cell:.6f}" if isinstance(cell, float) else cell or "" for cell in row.cells(labelled))
+            writer.writerow(map(spreadsheet_text, cells))
+
+
+def prediction_columns(labelled: bool, top_k: int) -> list[str]:
+    others = (f"{name}_{rank}" for rank in range(2, top_k + 1) for name in ("prediction", "confidence"))
+    return ["path", "prediction", "confidence", *["label"] * labelled, *others]
 
 
 def read_predictions(path: str | Path) -> list[PredictionRow]:

@@ -236,7 +236,8 @@ class FairEM(ClassifierMixin, BaseEstimator, FairEMSettings):
         features = validate_data(self, X, reset=False)
         logits = features @ self.coef_.T + self.intercept_
         if self._unknown_class is not None and self.summary_:
-            logits = self.summary_.tempered(torch.tensor(logits), torch.tensor(features), self._unknown_class).numpy()
+            familiarity = self.summary_.familiarity(self._unknown_class)
+            logits = familiarity.tempered(torch.tensor(logits), torch.tensor(features)).numpy()
         return softmax(logits, axis=1)
 
     def predict(self, X: ArrayLike) -> np.ndarray:

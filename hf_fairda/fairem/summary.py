@@ -5,8 +5,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from .familiarity import Familiarity
 from .geometry import TINY, class_means, one_hot, top_directions
-from .sampling import CHUNK_ROWS, balanced_rows, seeded
+from .sampling import balanced_rows, seeded
 from .sources import shift_between
 
 #: A class with fewer different rows has no mean in the summary.
@@ -16,9 +17,7 @@ _DIRECTIONS, _ROWS_PER_DIRECTION = 48, 10
 _MOST_OF_ONE_ROW = 0.2  # Of the variance along a direction that is kept.
 _USUAL_QUANTILE = 0.975
 _DOUBTED_ROWS = 5  # A few rows understate how far the next may lie.
-_STILL_USUAL, _STRANGE = 1.05, 1.3
 _LEAST_SPREAD = 0.05  # Of the columns' mean spread.
-_LEAST_SHARPNESS = 0.01  # Above 0, so that the classes keep their order.
 _DRAWN_PER_CLASS = 40
 
 
@@ -47,7 +46,7 @@ class Summary(NamedTuple):
         rows, labels = torch.cat([source + shift, target]), torch.cat([labels, pseudo_labels])
         unseen = torch.randperm(len(rows), generator=seeded()) % 3 == 0
         summary, trial = cls._fit(rows, labels, shift), cls._fit(rows[~unseen], labels[~unseen], shift)
-        distances = trial._distances(torch.cat([source, target])[unseen])
+        distances = trial.familiarity().distances(torch.cat([source, target])[unseen])
         by_domain = distances.tensor_split([int(unseen[: len(source)].sum())])
         reach = max(part.quantile(_USUAL_QUANTILE) for part in by_domain if len(part))
         reach = reach * (1 + _DOUBTED_ROWS / len(distances))
@@ -67,28 +66,15 @@ class Summary(NamedTuple):
         spread = (residuals.square().sum(0) - directions.square().sum(0)).clamp(min=TINY).sqrt()
         return cls(classes, means, directions, spread.clamp(min=_LEAST_SPREAD * spread.mean()), shift, torch.ones(()))
 
-    def _distances(self, rows: Tensor) -> Tensor:
-        """Mahalanobis distances under one Gaussian over all the classes and both domains."""
+    def familiarity(self, unknown_class: int | None = None) -> "Familiarity":
+        """Under one Gaussian over all the classes and both domains."""
         origin = self.means.mean(0)
         between = (self.means - origin) / len(self.means) ** 0.5
         wide = (torch.cat([self.directions, between, self.shift[None] / 2]) / self.spread).double()
-        root = torch.linalg.cholesky(wide @ wide.T + torch.eye(len(wide)))
-        explaining = torch.linalg.solve_triangular(root, wide, upper=False).T
-        chunks = (((chunk - origin + self.shift / 2) / self.spread).double() for chunk in rows.split(CHUNK_ROWS))
-        squares = [chunk.square().sum(1) - (chunk @ explaining).square().sum(1) for chunk in chunks]
-        return torch.cat(squares).clamp(min=0).sqrt().float()
-
-    def tempered(self, logits: Tensor, rows: Tensor, unknown_class: int | None = None) -> Tensor:
-        """Flatten the logits of rows unlike any that the model saw. The strangest go to the `unknown_class`."""
-        distances = self._distances(rows) / self.reach.clamp(min=TINY)
-        strangeness = (distances - _STILL_USUAL) / (_STRANGE - _STILL_USUAL)
-        sharpness = (1 - strangeness).clamp(_LEAST_SHARPNESS, 1)
-        if unknown_class is None:
-            return logits * sharpness[:, None]
-        logits = logits * sharpness.where(logits.argmax(1) != unknown_class, 1)[:, None]
-        lifted = logits.amax(1) + strangeness
-        logits[:, unknown_class] = lifted.where(strangeness >= 1, logits[:, unknown_class])
-        return logits
+        _, deviations, axes = torch.linalg.svd(wide, full_matrices=False)
+        kept = (1 + deviations.square()).rsqrt().float()
+        reach = max(float(self.reach), TINY)
+        return Familiarity(origin - self.shift / 2, self.spread, axes.float(), kept, reach, unknown_class)
 
     def drawn(self) -> tuple[Tensor, Tensor]:
         """Rows that stand in for a source, and their class ids."""

@@ -1,6 +1,7 @@
 """Features of whole domains: from the cache where it has them, and otherwise encoded by all processes together."""
 
 import copy
+import time
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor
 from xxhash import xxh3_128_intdigest
 
-from hf_fairda.features.cache import FeatureCache
+from hf_fairda.features.cache import FeatureCache, cache_limit, trim_cache
 from hf_fairda.features.encoder import Encoder, encode, inference_batch_size
 from hf_fairda.features.rows import DomainImages
 from hf_fairda.models.backbones import Backbone
@@ -25,6 +26,8 @@ class FeatureStore:
 
     def __init__(self, backbone: Backbone, runtime: Runtime, quiet: bool = False) -> None:
         self.backbone, self.runtime, self.quiet = backbone, runtime, quiet or process_index() > 0
+        #: For this process, in its last pass.
+        self.seconds_an_image = 0.0
         self._kept: dict[tuple[int, int], Tensor] = {}
 
     @cached_property
@@ -50,10 +53,18 @@ class FeatureStore:
         if name not in self._kept:
             cache, features = self.disk_cache(view), torch.empty(len(domain), self.backbone.dim)
             missing = sorted(set().union(*from_all(cache.read_into(features, keys))))
+            limit = cache_limit()
             for rows in self._fill(features, missing, domain, view):
                 cache.add([keys[row] for row in rows], features[rows])
+            if missing:
+                trim_cache(limit)
             self._kept[name] = features
         return self._kept[name]
+
+    def uncached(self, domain: DomainImages) -> list[int]:
+        """The rows that `cached` would encode."""
+        held = self.disk_cache().held()
+        return sorted(set().union(*from_all([row for row, key in enumerate(domain.pixel_keys()) if key not in held])))
 
     def fresh(self, domain: DomainImages, prompts: Tensor | None = None) -> Tensor:
         features = torch.empty(len(domain), self.backbone.dim)
@@ -65,13 +76,17 @@ class FeatureStore:
     ) -> Iterator[list[int]]:
         """Encode this process's share of `rows`, yielding them a shard at a time, and then take the others'."""
         own = rows[process_index() :: process_count()]
-        done = yielded = 0
+        done, yielded, arrivals = 0, 0, []
         for batch in (
             encode(Encoder(self.backbone, self.runtime, prompts), domain, own, view, self.quiet) if own else ()
         ):
             features[own[done : done + len(batch)]] = batch
             done += len(batch)
+            arrivals.append((time.perf_counter(), done))
             if done - yielded >= _SHARD_ROWS or done == len(own):
                 yield own[yielded:done]
                 yielded = done
+        # The first batch of each thread also pays for warming up.
+        if len(steady := arrivals[self.runtime.threads - 1 :]) > 1:
+            self.seconds_an_image = (steady[-1][0] - steady[0][0]) / (steady[-1][1] - steady[0][1])
         share_rows(features, rows, self.runtime.device)

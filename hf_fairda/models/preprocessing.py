@@ -14,6 +14,7 @@ from hf_fairda.errors import FairDAError
 from hf_fairda.hub import PROCESSOR_CONFIG
 
 _MAX_ASPECT = 16
+_CONVNEXT_SQUASHES = 384  # From this side on, its processor does not crop.
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,10 @@ class Preprocessing(ABC):
         """Everything that decides the pixels, as JSON values."""
 
     @abstractmethod
+    def plain_steps(self) -> dict[str, Any]:
+        """The geometry as a resize and a centre crop in Pillow's terms, which is all that most models have."""
+
+    @abstractmethod
     def save(self, folder: Path) -> dict[str, Any]:
         """Write what `AutoImageProcessor` needs, and return the part that belongs in `config.json`."""
 
@@ -100,6 +105,14 @@ class TimmPreprocessing(Preprocessing):
     def describe(self) -> dict[str, Any]:
         return dict(self.config)
 
+    def plain_steps(self) -> dict[str, Any]:
+        from timm.data import str_to_pil_interp
+
+        height, width = (int(side / self.config["crop_pct"]) for side in self.size)
+        resize = {"resize": [width, height]} if self.config["crop_mode"] == "squash" else {"shortest_side": height}
+        resample = int(str_to_pil_interp(self.config["interpolation"]))
+        return resize | {"resample": resample, "crop": self.size[::-1], "round_crop": True}
+
     def save(self, folder: Path) -> dict[str, Any]:
         return {"pretrained_cfg": self.describe(), "image_processor_type": "TimmWrapperImageProcessor"}
 
@@ -136,6 +149,13 @@ class ProcessorPreprocessing(Preprocessing):
 
     def describe(self) -> dict[str, Any]:
         return self.processor.to_dict()
+
+    def plain_steps(self) -> dict[str, Any]:
+        size, crop_pct = dict(self.processor.size or {}), getattr(self.processor, "crop_pct", None)
+        resize: dict[str, Any] = {"resize": [size.get("width") or self.size[1], size.get("height") or self.size[0]]}
+        if (short := size.get("shortest_edge")) and not (crop_pct and short >= _CONVNEXT_SQUASHES):
+            resize = {"shortest_side": int(short / (crop_pct or 1))}
+        return resize | {"resample": int(self.processor.resample), "crop": self.size[::-1], "round_crop": False}
 
     def save(self, folder: Path) -> dict[str, Any]:
         self.processor.save_pretrained(folder)

@@ -15,7 +15,7 @@ from hf_fairda.reporting.notebook import format_html
 from hf_fairda.reporting.terminal import format_summary
 from hf_fairda.runs.folder import RunFolder
 from hf_fairda.runs.job import Job
-from hf_fairda.runs.prediction import Prediction, as_frame
+from hf_fairda.runs.prediction import Prediction, as_frame, checked_top_k
 from hf_fairda.runs.settings import resolve_options
 from hf_fairda.runs.upload import check_upload, upload
 from hf_fairda.runs.writer import RunWriter
@@ -44,12 +44,13 @@ class Run:
         self.output_dir = output_dir
         self.url: str | None = None
 
-    def predict(self, data: Spec | None = None, data_root: DataRoot = None) -> "DataFrame":
+    def predict(self, data: Spec | None = None, data_root: DataRoot = None, top_k: int = 1) -> "DataFrame":
         """Classify images.
 
         Args:
             data: Anything that `load_domain` takes. By default, the run's own evaluation images.
             data_root: Where a benchmark's files or a list's images are.
+            top_k: Also give the next most likely classes, as `prediction_2`, `confidence_2` and so on.
 
         Returns:
             A pandas table like `predictions.csv`. Unreadable images are left out, with a warning.
@@ -58,11 +59,11 @@ class Run:
             >>> run.predict("next-month/").prediction.value_counts()
         """
         if data is None:
-            return as_frame(self._writer.prediction_rows())
+            top_k, labelled = checked_top_k(top_k, self.model.labels), "accuracy" in self.results
+            return as_frame(self._writer.prediction_rows(top_k), labelled, top_k)
         with self._args.applied():
-            return Prediction(
-                self.model, data, data_root, self._args.runtime, set(self.results.get("taught", ()))
-            ).frame()
+            taught = set(self.results.get("taught", ()))
+            return Prediction(self.model, data, data_root, self._args.runtime, taught).frame(top_k)
 
     def save(self, output_dir: str | os.PathLike[str], overwrite: bool = False) -> Path:
         """Write the export, the predictions, the images to review, the report and the results.

@@ -10,6 +10,7 @@ from hf_fairda.config.arguments import FairDAArguments, RunArguments
 from hf_fairda.errors import FairDAError
 from hf_fairda.fairem import GUESSED, Earlier
 from hf_fairda.features.encoder import logits_from
+from hf_fairda.features.forecast import announce
 from hf_fairda.features.store import FeatureStore
 from hf_fairda.methods.base import Method
 from hf_fairda.models.classifier import ImageClassifier
@@ -38,6 +39,8 @@ def recalled_committee(
 ) -> tuple[Committee, dict[str, ImageClassifier]]:
     """Give the committee rows that stand in for the source, and load the other encoders that the export remembers."""
     data, store = committee.data, committee.store(export.backbone)
+    if committee.announces:
+        announce([store], data.target)
     target = store.cached(data.target)
     head = _affine_head(export, store, data)
     earlier = Earlier.among(len(committee.prompts), torch.arange(len(export.labels)), head, data.unknown_class)

@@ -44,11 +44,14 @@ def choose_encoders(
     data: TrainingData,
     class_names: list[str],
     export: ImageClassifier | None = None,
+    announces: bool = False,
 ) -> Encoders:
     """`export` is the model to adapt again, in a run without a source."""
     prompts, described = class_prompts(class_names, run.class_prompts), run.class_prompts is not None
     plain, exportable = loaders(run, args, class_names)
-    committee = Committee(data, prompts, method.labeller() or FairEM(), args.runtime, bool(args.disable_tqdm))
+    committee = Committee(
+        data, prompts, method.labeller() or FairEM(), args.runtime, bool(args.disable_tqdm), announces
+    )
     if export:
         notes: list[str] = []
         committee, others = recalled_committee(export, committee, plain, notes)
@@ -79,6 +82,9 @@ def choose_encoders(
 def _consult(encoders: Encoders, teachers: Sequence[ImageClassifier], chosen: dict[str, ImageClassifier]) -> Encoders:
     """Have the teachers label the target, or else the `chosen` encoders judge it. The model remembers the latter."""
     model, committee, data = encoders.model, encoders.committee, encoders.committee.data
+    # `auto` has spoken for its own. A backbone that is fine-tuned spends its time on steps.
+    unannounced = [one for one in (*[model] * model.frozen, *teachers) if one not in chosen.values() or data.earlier]
+    committee.announce(list(dict.fromkeys(one.backbone for one in unannounced)))
     if judges := [one.backbone for one in teachers or chosen.values()]:
         labelling = committee.label(judges)
         data = replace(data, judgement=(labelling, Basis.ENCODERS if chosen or len(judges) > 1 else Basis.BACKBONE))

@@ -102,7 +102,7 @@ class Job:
         run, args, names = self.run, self.args, domains.class_names
         data = TrainingData.read(domains.sources, domains.target, names)
         data = data.with_taught(torch.from_numpy(taught_classes(self._lessons, data.target, names)))
-        encoders = choose_encoders(run, args, self.method, data, names, self._export)
+        encoders = choose_encoders(run, args, self.method, data, names, self._export, announces=not self.quiet)
         described: RunDescription = {
             "source": " + ".join(map(describe_spec, run.sources)) or "no source",
             "target": describe_spec(run.target),

@@ -3,25 +3,31 @@
 import os
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import datasets
+import numpy as np
 import torch
 from torch import Tensor
+from tqdm.auto import tqdm
 
-from hf_fairda.data.labels import UNLABELLED, labels_of
-from hf_fairda.data.load import DataRoot, Spec, load_domain
+from hf_fairda.data.labels import UNLABELLED, label_ids
+from hf_fairda.data.load import DataRoot, Spec, describe_spec
 from hf_fairda.data.readability import ReadabilityCheck, digests_of
+from hf_fairda.data.storage import with_labels
+from hf_fairda.data.stream import CHUNK_ROWS, Stream
 from hf_fairda.errors import FairDAError, listed
-from hf_fairda.evaluation.prediction_file import PredictionRow, prediction_rows, write_predictions
+from hf_fairda.evaluation.prediction_file import PredictionRow, prediction_columns, prediction_rows, write_predictions
 from hf_fairda.evaluation.results import Results
 from hf_fairda.features.encoder import Encoder, encode, logits_from
 from hf_fairda.features.rows import DomainImages
 from hf_fairda.models.classifier import ImageClassifier, load_model
 from hf_fairda.runtime.devices import Runtime
 from hf_fairda.runtime.files import FORMAT_VERSION
-from hf_fairda.training.memory import tempered
+from hf_fairda.runtime.progress import image_bar
+from hf_fairda.training.memory import tempering
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -33,12 +39,14 @@ class Pipeline:
     def __init__(self, model: ImageClassifier, runtime: Runtime) -> None:
         self.model = model
         self._encoder = Encoder(model.backbone, runtime, model.head.visual_prompts())
-        self._head = model.head.for_inference()
+        self._head, self._temper = model.head.for_inference(), tempering(model)
 
-    def logits(self, images: DomainImages) -> Iterator[Tensor]:
-        """Yield the logits a batch at a time, in the dataset's order."""
-        for features in encode(self._encoder, images, images.dataset_rows().tolist()):
-            yield tempered(self.model, logits_from(self._head, features), features)
+    def logits(self, images: DomainImages, bar: tqdm | None = None) -> Iterator[Tensor]:
+        """Yield the logits a batch at a time, in the dataset's order. A `bar` of the caller's shows the progress."""
+        for features in encode(self._encoder, images, images.dataset_rows().tolist(), quiet=bar is not None):
+            yield self._temper(logits_from(self._head, features), features)
+            if bar is not None:
+                bar.update(len(features))
 
     def __call__(self, inputs: Any, top_k: int | None = 5) -> Any:
         """Classify a path, a PIL image or a list of them, and give each its `top_k` labels and scores."""
@@ -79,53 +87,78 @@ def pipeline(
 
 
 class Prediction:
-    """A model on the readable images of a domain; DomainNet's is its test split."""
+    """A model on the readable images of a domain, a chunk at a time and once. DomainNet's is its test split.
+
+    The images whose digests are among those that `taught` lose their labels.
+    """
 
     def __init__(
         self, model: ImageClassifier, data: Spec, data_root: DataRoot, runtime: Runtime, taught: Collection[str] = ()
     ) -> None:
-        """The images whose digests are among those that `taught` lose their labels."""
-        dataset, self.unreadable = ReadabilityCheck().split(
-            load_domain(data, data_root, labels=model.labels, split="test")
-        )
-        if not len(dataset):
-            raise FairDAError(f"No image of {data} can be read, {self.unreadable[0]} for one. Check those files.")
-        self.images, self._names = DomainImages(dataset, model.scales), model.labels
-        self._labels, self._pipeline = labels_of(dataset, model.labels), Pipeline(model, runtime)
-        if self._labels is not None:
-            self._labels[[digest in taught for digest in digests_of(dataset)]] = UNLABELLED
+        self._stream, self._name, self._taught = Stream(data, data_root, model.labels), describe_spec(data), taught
+        self._names, self._pipeline = model.labels, Pipeline(model, runtime)
+        self._labelled = bool(len(self._stream.classes))
+        #: Complete once all rows are out.
+        self.unreadable: list[str] = []
+        self.count = 0
 
-    def rows(self) -> Iterator[PredictionRow]:
-        labels = None if self._labels is None else self.images.arrange(self._labels)
-        return prediction_rows(self.images, self._pipeline.logits(self.images), self._names, labels)
+    def _chunks(self) -> Iterator[tuple[DomainImages, Iterator[Tensor], np.ndarray]]:
+        """With their logits and labels, both in the dataset's order."""
+        check = ReadabilityCheck(remembers=self._stream.size <= CHUNK_ROWS)
+        with image_bar(self._stream.size, "Predicting") as bar:
+            for chunk, labels in self._stream:
+                dataset, unreadable = check.split(with_labels(chunk, labels, self._names))
+                self.unreadable, self.count = self.unreadable + unreadable, self.count + len(dataset)
+                if len(dataset):
+                    images, labels = DomainImages(dataset, self._pipeline.model.scales), label_ids(dataset)
+                    labels[[digest in self._taught for digest in digests_of(dataset)]] = UNLABELLED
+                    yield images, self._pipeline.logits(images, bar), labels
+        if not self.count:
+            raise FairDAError(
+                f"No image of {self._name} can be read ({listed(self.unreadable, 1)}). Check those files."
+            )
 
-    def write(self, path: Path) -> None:
-        write_predictions(path, self.rows(), labelled=self._labels is not None)
+    def _rows(self, top_k: int) -> Iterator[PredictionRow]:
+        for images, logits, labels in self._chunks():
+            yield from prediction_rows(images, logits, self._names, images.arrange(labels), top_k)
 
-    def frame(self) -> "DataFrame":
+    def write(self, path: Path, top_k: int = 1) -> None:
+        top_k = checked_top_k(top_k, self._names)
+        write_predictions(path, self._rows(top_k), self._labelled, top_k)
+
+    def frame(self, top_k: int = 1) -> "DataFrame":
+        top_k = checked_top_k(top_k, self._names)
+        frame = as_frame(self._rows(top_k), self._labelled, top_k)
         if self.unreadable:
             warnings.warn(f"These images cannot be read, and have no row: {listed(self.unreadable)}.", stacklevel=3)
-        return as_frame(self.rows())
+        return frame
 
     def score(self, worst_n: Sequence[int] | None) -> Results:
         from hf_fairda.evaluation.scores import check_worst_n, score_predictions  # It imports evaluate, which is slow.
 
-        if self._labels is None:
+        if not self._labelled:
             raise FairDAError("These images have no labels among the model's classes. Use `hf-fairda predict`.")
-        check_worst_n(worst_n, self._labels)
-        predictions = torch.cat([logits.argmax(1) for logits in self._pipeline.logits(self.images)]).numpy()
-        unscored = int((self._labels < 0).sum())
+        check_worst_n(worst_n, self._stream.classes)
+        pairs = [(torch.cat([batch.argmax(1) for batch in logits]), ids) for _, logits, ids in self._chunks()]
+        predictions, labels = map(np.concatenate, zip(*pairs, strict=True))
+        unscored = int((labels < 0).sum())
+        note = f"Images that taught or have no known class, left out of the scores: {unscored:,}."
         return {
             "format_version": FORMAT_VERSION,
-            **score_predictions(predictions, self._labels, self._names, worst_n),
+            **score_predictions(predictions, labels, self._names, worst_n),
             "unreadable": {"evaluation": self.unreadable} if self.unreadable else {},
-            "notes": [f"Images that taught or have no known class, left out of the scores: {unscored:,}."]
-            if unscored
-            else [],
+            "notes": [note] if unscored else [],
         }
 
 
-def as_frame(rows: Iterable[PredictionRow]) -> "DataFrame":
+def checked_top_k(top_k: int, class_names: Sequence[str]) -> int:
+    """A model with fewer classes lists them all."""
+    if not isinstance(top_k, Integral) or top_k < 1:
+        raise FairDAError(f"top_k must be 1 or more, not {top_k!r}.")
+    return min(top_k, len(class_names))
+
+
+def as_frame(rows: Iterable[PredictionRow], labelled: bool, top_k: int) -> "DataFrame":
     from pandas import DataFrame
 
-    return DataFrame(rows).dropna(axis="columns", how="all")
+    return DataFrame([row.cells(labelled) for row in rows], columns=prediction_columns(labelled, top_k))

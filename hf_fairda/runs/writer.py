@@ -40,11 +40,11 @@ class RunWriter:
     def results(self) -> Results:
         return summarise(self.evidence)
 
-    def prediction_rows(self) -> Iterator[PredictionRow]:
+    def prediction_rows(self, top_k: int = 1) -> Iterator[PredictionRow]:
         evaluation = self.evidence.evaluation
         rows = evaluation.images.dataset_rows()
         logits = (evaluation.logits[chunk] for chunk in np.array_split(rows, 1 + len(rows) // _CHUNK_ROWS))
-        return prediction_rows(evaluation.images, logits, self.evidence.class_names, evaluation.labels)
+        return prediction_rows(evaluation.images, logits, self.evidence.class_names, evaluation.labels, top_k)
 
     def next_command(self, folder: Path | None = None) -> str:
         return next_command(folder, self.recipe, bool(self.results["run"]["taught_images"]))

@@ -9,6 +9,8 @@ from torch import Tensor
 
 from hf_fairda.evaluation.results import BackboneChoice
 from hf_fairda.fairem import ENOUGH_COVERAGE, Encoded, FairEM, Labelling, Summary, balanced_in_domains, sample_rows
+from hf_fairda.features.forecast import announce
+from hf_fairda.features.joined import joined
 from hf_fairda.features.names import zero_shot
 from hf_fairda.features.rows import DomainImages
 from hf_fairda.features.store import FeatureStore
@@ -69,6 +71,7 @@ class Committee:
     solver: FairEM
     runtime: Runtime
     quiet: bool = False
+    announces: bool = False
     _stores: dict[Backbone, FeatureStore] = field(default_factory=dict)
     _labellings: dict[tuple[object, ...], Labelling] = field(default_factory=dict)
 
@@ -79,6 +82,12 @@ class Committee:
 
     def store(self, backbone: Backbone) -> FeatureStore:
         return self._stores.setdefault(backbone, FeatureStore(backbone, self.runtime, self.quiet))
+
+    def announce(self, backbones: Sequence[Backbone], remark: str = "") -> None:
+        """Say how long these will take over both domains."""
+        if self.announces:
+            data = self._sampled()
+            announce(list(map(self.store, backbones)), joined([data.source, data.target]), remark)
 
     def label(self, backbones: Sequence[Backbone], rows: int | None = None) -> Labelling:
         """Label the whole target, or for a trial a sample of `rows` from each domain."""
@@ -133,10 +142,12 @@ class Committee:
         """
         rows = max(_TRIAL_ROWS, _TRIAL_ROWS_PER_CLASS * len(self.prompts))
         models = {candidate: load(candidate) for candidate in QUICK}
+        self.announce([model.backbone for model in models.values()], ", and a larger one may follow")
         trial = self.label([model.backbone for model in models.values()], rows)
         agreement = trial.agreement
         if described or agreement < _ENOUGH_AGREEMENT or trial.coverage < ENOUGH_COVERAGE:
             models[THOROUGH] = load(THOROUGH)
+            self.announce([model.backbone for model in models.values()])
             trial = self.label([model.backbone for model in models.values()], rows)
         entries = zip(trial.weights, trial.transfers, models, strict=True)
         ranked = sorted(entries, key=lambda entry: -standing(entry[2], entry[1]))

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import torch
 from datasets import Dataset
 from torch import Tensor
 
@@ -14,7 +15,9 @@ from hf_fairda.evaluation.review import picked_for_review, rows_to_review, usual
 from hf_fairda.evaluation.scores import without_rows
 from hf_fairda.fairem import centred, fit_probe
 from hf_fairda.training.adaptation import Adaptation
-from hf_fairda.training.memory import tempered
+from hf_fairda.training.memory import tempering
+
+_TEMPERED_ROWS = 4096
 
 
 def gather_evidence(adaptation: Adaptation, evaluation: Dataset | None) -> Evidence:
@@ -43,13 +46,18 @@ def gather_evidence(adaptation: Adaptation, evaluation: Dataset | None) -> Evide
     elif adaptation.module.trains_on_features:
         baseline = centred(fit_probe(source, labels, len(adaptation.class_names)), source, features)
         run["baseline"] = "centred probe"
+    temper = tempering(classifier)
+    chunks = zip(scored.logits.split(_TEMPERED_ROWS), scored.features.split(_TEMPERED_ROWS), strict=True)
+    reported = torch.empty_like(scored.logits)
+    for rows, chunk in zip(reported.split(_TEMPERED_ROWS), chunks, strict=True):
+        rows.copy_(temper(*chunk))
     return Evidence(
         class_names=adaptation.class_names,
         source_features=source,
         source_labels=labels,
         source_counts=data.source_counts,
         target=target,
-        evaluation=replace(scored, logits=tempered(classifier, scored.logits, scored.features)),
+        evaluation=replace(scored, logits=reported),
         judge=judge,
         review=review,
         baseline=baseline,

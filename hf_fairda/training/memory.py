@@ -1,6 +1,6 @@
 """A model's `memory`: a `Summary` of its own features, and one of each encoder that taught it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from torch import Tensor
 
@@ -36,7 +36,7 @@ def recall(model: ImageClassifier, encoder: str = OWN) -> Summary | None:
     return summary
 
 
-def tempered(model: ImageClassifier, logits: Tensor, features: Tensor) -> Tensor:
-    """The logits to report: flatter for images unlike any that the model was fitted to."""
+def tempering(model: ImageClassifier) -> Callable[[Tensor, Tensor], Tensor]:
+    """From logits and their features to the logits to report: flatter for images unlike any that the model saw."""
     summary = recall(model)
-    return summary.tempered(logits, features, unknown_id(model.labels)) if summary else logits
+    return summary.familiarity(unknown_id(model.labels)).tempered if summary else lambda logits, _: logits

@@ -159,7 +159,7 @@ def test_a_summary_holds_nothing_of_a_single_row(seed):
 
 def test_strange_rows_get_flat_logits_and_usual_ones_keep_theirs():
     world = World(0)
-    summary, usual = Summary.of(*world.source(EVEN), *world.target(EVEN)), world.target(EVEN)[0]
+    summary, usual = Summary.of(*world.source(EVEN), *world.target(EVEN)).familiarity(), world.target(EVEN)[0]
     logits = 5 * world.noise(len(usual), 8)
     assert (summary.tempered(logits, usual) == logits).all(1).float().mean() > 0.97
     flat = summary.tempered(logits, usual + 3 * world.noise(*usual.shape))

@@ -15,11 +15,20 @@ MAX_ROUTES = 100
 
 
 def read_folder(root: Path, labels: Sequence[str] | None) -> Listing:
-    found = sorted(_walk(str(root), (), frozenset(), Counter()))
+    found = sorted(walk(root))
     if not found:
-        raise FairDAError(f"{root} holds no images. Pass a folder of JPEG, PNG or other image files.")
+        raise no_images(root)
     images = from_files([path for _, path in found])
     return list_by_folder(images, [folder for folder, _ in found], str(root), labels)
+
+
+def no_images(root: Path) -> FairDAError:
+    return FairDAError(f"{root} holds no images. Pass a folder of JPEG, PNG or other image files.")
+
+
+def walk(root: Path) -> Iterator[tuple[Folder, str]]:
+    """Each image's folder below `root` and its path, in no order."""
+    return _walk(str(root), (), frozenset(), Counter())
 
 
 def _walk(path: str, folder: Folder, ancestors: frozenset[Path], visits: Counter[Path]) -> Iterator[tuple[Folder, str]]:
@@ -32,11 +41,12 @@ def _walk(path: str, folder: Folder, ancestors: frozenset[Path], visits: Counter
     if visits[real] > MAX_ROUTES:  # Two links at each of 30 levels make a billion routes.
         raise FairDAError(f"Links lead to {real} by over the limit of {MAX_ROUTES} routes. Remove them.")
     try:
-        entries = [entry for entry in os.scandir(path) if not is_clutter(entry.name)]
+        entries = os.scandir(path)
     except OSError as error:
         raise FairDAError(f"Cannot list the folder {path}: {error.strerror}. Check its permissions.") from error
-    for entry in entries:
-        if os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir():
-            yield from _walk(entry.path, (*folder, entry.name), ancestors | {real}, visits)
-        elif is_image_name(entry.name):
-            yield folder, entry.path
+    with entries:
+        for entry in (entry for entry in entries if not is_clutter(entry.name)):
+            if os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir():
+                yield from _walk(entry.path, (*folder, entry.name), ancestors | {real}, visits)
+            elif is_image_name(entry.name):
+                yield folder, entry.path

@@ -9,7 +9,7 @@ from hf_fairda.data.labels import UNKNOWN, are_ids, class_key, present_classes, 
 from hf_fairda.errors import FairDAError, listed
 
 _AS_CLOSE_AS_A_TYPO = 0.85
-_DIGITS = re.compile(r"\d+")
+_DIGITS, _WORD = re.compile(r"\d+"), re.compile(r"\w+")
 
 
 def joint_classes(sources: Sequence[Sequence[str]]) -> list[str]:
@@ -33,7 +33,9 @@ def extended_classes(names: Sequence[str], taught: Sequence[str], open_set: bool
         raise FairDAError(f"--target_labels has numbers ({listed(new)}), but the classes have names. Write the names.")
     spellings = {class_key(name): name for name in (UNKNOWN, *names, *(one for one in new if uses[class_key(one)] > 1))}
     for key, name in ((class_key(name), name) for name in new if class_key(name) not in spellings):
-        near = get_close_matches(key, spellings, 1, _AS_CLOSE_AS_A_TYPO)
+        # Or a class with a remark, as in `cat?` and `cat or dog`.
+        words = [word for word in map(class_key, _WORD.findall(name)) if word in spellings and not word.isdecimal()]
+        near = get_close_matches(key, spellings, 1, _AS_CLOSE_AS_A_TYPO) or words
         if near and _DIGITS.sub("", near[0]) != _DIGITS.sub("", key):
             raise FairDAError(
                 f"--target_labels has the class '{name}' once. Did you mean '{spellings[near[0]]}'? If it is a new "

@@ -1,6 +1,7 @@
 """Which row of a table belongs to which image, when the file was written in another folder or machine."""
 
 import os
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import chain
@@ -36,5 +37,5 @@ def match_paths(written: Sequence[str], images: Sequence[str], longest_only: boo
 
 
 def _parts(path: str) -> Parts:
-    folders, name = split_path(path)
+    folders, name = split_path(unicodedata.normalize("NFC", path))
     return (*folders, name)

@@ -163,7 +163,7 @@ def test_an_unclear_label_column_is_not_guessed(tmp_path):
         (CSV.replace("2.jpg,cat", '2.jpg,"cat'), "quote that is not closed"),
         (each_line("{0},{1},{1}"), "two columns named 'label'"),
         ("cat/1.jpg,cat,red", "Add a header"),
-        (CSV.replace("owl", "hérisson").encode("cp1252"), "CSV UTF-8"),
+        (CSV.replace("owl", "серая сова").encode("cp1251"), "CSV UTF-8"),
     ],
 )
 def test_a_broken_list_names_the_cause(tmp_path, text, message):

@@ -4,6 +4,7 @@ import csv
 import json
 import shlex
 import shutil
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -158,6 +159,7 @@ def test_a_file_teaches_the_same_however_it_was_saved(teach, text, encoding):
         ("path,label\nred/0.png,2\n", "Write the names"),
         ("path,label\nred/0.png,greeen\n", "Did you mean 'green'"),
         ("path,label\nred/0.png,unknwon\n", "Did you mean 'unknown'"),
+        ("path,label\nred/0.png,red or blue?\n", "Did you mean 'red'"),
         ("path,label\nred/0.png,n/a\n", "names no class"),
         ("path,remark\nred/0.png,red\n", "which columns"),
     ],
@@ -165,6 +167,14 @@ def test_a_file_teaches_the_same_however_it_was_saved(teach, text, encoding):
 def test_a_bad_file_is_refused_with_its_cause(teach, text, message):
     with pytest.raises(FairDAError, match=message):
         teach(text)
+
+
+@pytest.mark.parametrize(("form", "encoding"), [("NFC", "cp1252"), ("NFD", "utf-8")])
+def test_accents_survive_a_spreadsheet(teach, tmp_path, form, encoding):
+    source, target = (write_domain(tmp_path / name, (4, 4, 4), names=["blé", "grün", "red"]) for name in "ab")
+    text = unicodedata.normalize(form, "path;label\r\nblé/0.png;blé\r\ngrün/1.png;Grün\r\n")
+    results = teach(text, encoding, source=source, target=target).results
+    assert results["run"]["taught_images"] == 2 and len(results["class_names"]) == 3
 
 
 def test_a_new_class_and_unknown_are_learnt(teach, street, tmp_path):

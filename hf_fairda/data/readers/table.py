@@ -1,13 +1,14 @@
-"""The one table reader, for image lists and for predictions. The `csv` module parses; this finds the header."""
+"""The one table reader, for image lists, labels and predictions. The `csv` module parses; this finds the header."""
 
 import csv
 import io
-import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
+
+from charset_normalizer import from_path
 
 from hf_fairda.data.decoding import is_image_name
 from hf_fairda.data.labels import class_key
@@ -16,6 +17,7 @@ from hf_fairda.errors import FairDAError
 
 _DELIMITERS = (",", ";", "\t", "|")
 _TOP_ROWS = 200
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_32", "cp1252"]
 
 
 class Row(NamedTuple):
@@ -52,13 +54,12 @@ def read_table(file: Path, headings: Sequence[Sequence[str]], is_data: Callable[
         return sum(len(known(cells)) or any(map(is_image_name, cells)) for cells in top if len(cells) > 1)
 
     try:
-        content = file.read_bytes()
-        text = content.decode(json.detect_encoding(content))
+        if (decoded := from_path(file, cp_isolation=_ENCODINGS).best()) is None:
+            raise FairDAError(f"{file} is not a zip, a tar or text that can be read. Save a table as 'CSV UTF-8'.")
+        text = str(decoded)
         rows = list(_rows(text, max((None, *_DELIMITERS), key=set_apart), strict=True))
     except OSError as error:
         raise FairDAError(f"Cannot read {file}: {error.strerror}.") from error
-    except UnicodeError as error:
-        raise FairDAError(f"{file} is not a zip, a tar or UTF-8 text. Save a table as 'CSV UTF-8'.") from error
     except csv.Error as error:
         raise FairDAError(f"{file} is not a valid table: {error}. Look for a quote that is not closed.") from error
 

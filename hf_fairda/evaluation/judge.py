@@ -33,6 +33,7 @@ class Basis(float, Enum):
     ENCODERS = 0.27
     BACKBONE = 0.42
     FINE_TUNED = 0.7
+    HEAD_ALONE = 0.9
 
 
 class Interval(NamedTuple):

@@ -19,6 +19,8 @@ _COSTS = {
     Basis.BACKBONE: "The evidence comes from one backbone, so the estimates are less sure than with --backbone auto.",
     Basis.FINE_TUNED: "The evidence comes partly from the fine-tuned backbone itself, so the estimates are much less "
     "sure. --teacher auto adds independent encoders.",
+    Basis.HEAD_ALONE: "This export remembers nothing of its source, so nothing can check it, and the estimates are "
+    "less sure than any others.",
 }
 
 

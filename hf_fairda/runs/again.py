@@ -16,8 +16,9 @@ from hf_fairda.methods.base import Method
 from hf_fairda.models.classifier import ImageClassifier
 from hf_fairda.training.committee import QUICK, THOROUGH, Committee, Loader
 from hf_fairda.training.data import TrainingData
-from hf_fairda.training.memory import recall
+from hf_fairda.training.memory import RELIABILITY, recall
 
+_UNCHECKED_RELIABILITY = 0.75
 _IMITATION_PENALTY = 1e-3  # Of the features' variance.
 
 
@@ -62,6 +63,7 @@ def recalled_committee(
         source_domains=torch.cat([torch.zeros_like(labels), data.source_domains]),
         earlier=earlier,
         recalled=recalled,
+        reliability=float(export.memory.get(RELIABILITY, 1)) if recalled else _UNCHECKED_RELIABILITY,
     )
     rows, guesses = earlier.guesses(target, labels, data.taught)
     return committee.about(data.with_images(data.target.select(rows), guesses, GUESSED)), others

@@ -27,7 +27,7 @@ from hf_fairda.runtime.processes import copy_buffers_from_first, from_all
 from hf_fairda.training import checkpoints
 from hf_fairda.training.committee import Committee
 from hf_fairda.training.data import TrainingData
-from hf_fairda.training.memory import OWN, as_memory
+from hf_fairda.training.memory import OWN, RELIABILITY, as_memory
 from hf_fairda.training.predictor import DomainPredictor
 from hf_fairda.training.setup import build_model, idle_settings, resolve_arguments
 
@@ -133,7 +133,8 @@ class Adaptation:
         return self.data.teaching or self._judgement(self._committee)[0]
 
     def _judgement(self, committee: Committee) -> tuple[Labelling, Basis]:
-        return committee.data.judgement or (committee.label([self._pristine]), Basis.BACKBONE)
+        basis = Basis.HEAD_ALONE if self.data.earlier and not self.data.recalled else Basis.BACKBONE
+        return committee.data.judgement or (committee.label([self._pristine]), basis)
 
     def data_for_steps(self) -> TrainingData:
         return self.data if self.data.is_one_source else self.data.for_steps(self._judgement(self._committee)[0])
@@ -156,8 +157,9 @@ class Adaptation:
         classifier.head.sharpen(from_all(judge.calibration(predictor.logits("target")))[0])
         source, target = predictor.features("source"), predictor.features("target")
         summary = judge.labelling.summary(source, data.source_labels, data.source_domains, target)
-        teachers = classifier.memory if data.judgement and summary else {}
-        self._users_model.memory = classifier.memory = teachers | as_memory({OWN: summary})
+        memory = (classifier.memory if data.judgement else {}) | as_memory({OWN: summary})
+        memory[RELIABILITY] = torch.tensor(judge.accuracy(judge.labelling.posterior).value)
+        self._users_model.memory = classifier.memory = memory if summary else {}
 
     def check_evaluation(self, evaluation: Dataset | None) -> None:
         """Fail now, not after training."""

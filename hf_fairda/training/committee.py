@@ -125,7 +125,10 @@ class Committee:
 
     def _label(self, encoders: Sequence[Encoded], data: TrainingData) -> Labelling:
         known = data.source_labels, len(self.prompts), data.taught, data.source_domains, data.unknown_class
-        return from_all(self.solver.label_target(encoders, *known))[0]
+        labelling = from_all(self.solver.label_target(encoders, *known))[0]
+        if labelling.witness and (level := float(labelling.witness.confirmed.mean())) > data.reliability:
+            labelling.witness.confirmed.mul_(data.reliability / level)
+        return labelling
 
     def _encoded(self, backbone: Backbone, data: TrainingData) -> Encoded:
         store = self.store(backbone)

@@ -46,6 +46,8 @@ class TrainingData:
     #: Without a source: the head to improve on and, by a store's fingerprint, features for the first labelled rows.
     earlier: Earlier | None = None
     recalled: Mapping[str, Tensor] = field(default_factory=dict)
+    #: How accurate those labels are. They hold an earlier run's mistakes, which they would only confirm.
+    reliability: float = 1.0
 
     @classmethod
     def read(cls, sources: Sequence[Dataset], target: Dataset, class_names: list[str]) -> Self:

@@ -12,6 +12,8 @@ from hf_fairda.models.classifier import ImageClassifier
 
 #: Stands for the model's own backbone, beside the other encoders' Hub ids.
 OWN = "own"
+#: The key of the estimated accuracy of the pseudo-labels that went into the summaries.
+RELIABILITY = "reliability"
 
 
 def as_memory(summaries: Mapping[str, Summary | None]) -> dict[str, Tensor]:

@@ -8,7 +8,7 @@ import pytest
 import torch
 import transformers
 from PIL import Image
-from safetensors.torch import load_file
+from safetensors.torch import load, load_file, save_file
 from stored_examples import STORED, restore
 from tiny import CLASSES, files_in, write_domain
 
@@ -113,6 +113,17 @@ def test_an_export_adapts_again_without_its_source(adapt_tiny, street, tmp_path,
     assert run.results["accuracy"] >= run.results["baseline"]["accuracy"] - 0.02
     assert run.results["run"]["export"] in ("timm", "transformers") and (tmp_path / "next/model" / MEMORY).exists()
     assert "with no source images" in (tmp_path / "next/model/README.md").read_text("utf-8")
+
+
+def test_an_export_cannot_vouch_for_itself(adapt_tiny, street, tmp_path):
+    adapt_tiny(target=street)
+    stored = load((file := tmp_path / "out/model" / MEMORY).read_bytes())
+    verdicts = []
+    for change in (lambda: None, lambda: save_file(stored | {"reliability": torch.tensor(0.6)}, file), file.unlink):
+        change()
+        estimates = adapt(None, street, backbone=tmp_path / "out/model", bf16=False).results["estimates"]
+        verdicts.append(estimates["verdict"] == "good")
+    assert verdicts == [True, False, False] and "remembers nothing" in " ".join(estimates["reasons"])
 
 
 def test_without_a_source_the_loop_goes_on_and_the_other_encoders_help(

@@ -24,11 +24,13 @@ def run(args: argparse.Namespace) -> None:
     worst_n = convert(args.worst_n, list[int] | None, "--worst_n")
     if args.model and not args.data:
         raise FairDAError("--model needs labelled images: add --data.")
-    from hf_fairda.data.domains import drop_unreadable
     from hf_fairda.data.load import load_domain
+    from hf_fairda.data.readability import ReadabilityCheck, digests_of
+    from hf_fairda.data.storage import take_rows
     from hf_fairda.evaluation.prediction_scores import score_predictions_file
     from hf_fairda.evaluation.results import write_results
     from hf_fairda.reporting.terminal import format_summary
+    from hf_fairda.runs.ownership import taught_beside
 
     if args.model:
         with predicting(args) as prediction:
@@ -36,7 +38,9 @@ def run(args: argparse.Namespace) -> None:
     else:
         data, unreadable = None, list[str]()
         if args.data:
-            data, unreadable = drop_unreadable(load_domain(args.data, args.data_root, split="test"))
+            data, unreadable = ReadabilityCheck().split(load_domain(args.data, args.data_root, split="test"))
+            if taught := taught_beside(args.predictions):
+                data = take_rows(data, [row for row, digest in enumerate(digests_of(data)) if digest not in taught])
         results = score_predictions_file(args.predictions, worst_n, data)
         results["unreadable"] = {"evaluation": unreadable} if unreadable else {}
     print(format_summary(results))

@@ -83,11 +83,9 @@ def fit_head(
         trust = earlier.trust_by_guesses(target_rows, pseudo_labels[sample])
     trust *= 1.0 if settings.mute_absent else labelling.coverage
 
+    # An earlier head knows nothing of what was taught since, or of a new class.
     if earlier and ((source.domains == TAUGHT).any() or not earlier.head[0][known].any(1).all()):
-        earlier, trust = (
-            None,
-            labelling.coverage,
-        )  # That head knows nothing of what was taught since, or of a new class.
+        earlier, trust = None, labelling.coverage
     head = earlier.head if earlier else None
     if head is None and trust < 1:
         head = fit_probe(source_rows, source_labels, num_classes, settings.max_rows)

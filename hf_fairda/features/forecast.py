@@ -9,7 +9,7 @@ from hf_fairda.errors import counted
 from hf_fairda.features.encoder import inference_batch_size
 from hf_fairda.features.rows import DomainImages
 from hf_fairda.features.store import FeatureStore
-from hf_fairda.runtime.processes import process_count, process_index
+from hf_fairda.runtime.processes import from_all, process_count, process_index
 
 _TIMED_ROUNDS = 3
 _WORTH_SAYING = 5  # Seconds.
@@ -22,7 +22,7 @@ def announce(stores: Sequence[FeatureStore], images: DomainImages, remark: str =
     for store in stores:
         missing = store.uncached(images)
         timed = _TIMED_ROUNDS * inference_batch_size(store.backbone, store.runtime) * store.runtime.threads
-        if len(missing) > (timed := timed * process_count()):
+        if len(missing) > (timed := sum(from_all(timed))):
             store.cached(images.select(torch.tensor(missing[:timed])))
             seconds += store.seconds_an_image * (len(missing) - timed) / process_count()
             counts.append(len(missing))

@@ -10,7 +10,7 @@ from markupsafe import Markup
 from hf_fairda.data.catalogue import BENCHMARKS, Benchmark
 from hf_fairda.errors import printable
 from hf_fairda.evaluation.results import Results, RunDescription
-from hf_fairda.hub import CARD, FIGURE, point_card_at
+from hf_fairda.hub import CARD, FIGURE, MEMORY, point_card_at
 from hf_fairda.reporting.rendering import render, shared_values
 from hf_fairda.reporting.wording import headline, is_oracle
 from hf_fairda.runtime.files import write_text
@@ -29,6 +29,7 @@ def write_card(model_dir: str | Path, results: Results, repo_id: str | None = No
         **values,
         run=run,
         metadata=Markup(_metadata(results, run).to_yaml()),
+        remembers=Path(model_dir, MEMORY).exists(),
         figure=Markup(FIGURE),
         terms=[(name, benchmark.terms, Markup(benchmark.homepage)) for name, benchmark in benchmarks.items()],
     )

@@ -68,10 +68,10 @@ def is_run_record(path: Path) -> bool:
     return "format_version" in record and isinstance(record.get("run"), dict) and "method" in record["run"]
 
 
-def taught_beside(model: str) -> set[str]:
-    """The digests of the images that taught an export which is still in its run's folder."""
-    folder = Path(model).expanduser().resolve()
-    return set(read_record(folder.parent / RESULTS).get("taught", ()) if folder.name == MODEL else ())
+def taught_beside(name: str) -> set[str]:
+    """The digests of the images that taught a run whose export or predictions are still in its folder."""
+    path = Path(name).expanduser().resolve()
+    return set(read_record(path.parent / RESULTS).get("taught", ()) if path.name in (MODEL, PREDICTIONS) else ())
 
 
 def _was_exporting(folder: Path) -> bool:

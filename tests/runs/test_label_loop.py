@@ -74,6 +74,8 @@ def test_the_printed_command_continues_without_encoding_and_keeps_every_round(ru
     words = ["--model", tmp_path / after / "model", "--data", Path(min(taught)).parents[1], "--bf16", "false"]
     monkeypatch.undo()
     assert main(["evaluate", *map(str, words)]) == 0 and "80 labelled images" in capsys.readouterr().out
+    assert main(["evaluate", "--predictions", str(tmp_path / after / "predictions.csv"), *map(str, words[2:4])]) == 0
+    assert "80 labelled images" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

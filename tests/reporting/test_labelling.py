@@ -68,7 +68,7 @@ def test_clicks_and_keys_survive_a_reload_and_the_saved_file_teaches(page, adapt
 
 @pytest.mark.parametrize("others", [0, 40])
 def test_names_stay_text_on_the_page_and_in_the_saved_file(page, tmp_path, others):
-    names = [*HOSTILE_NAMES, "</script><b>", 'a "b", c', *map(str, range(others))]
+    names = [*HOSTILE_NAMES, "</script><b>", 'a "b", c', *(f"class {index}" for index in range(others))]
     results = sample_results(names)
     write_report(tmp_path / "report.html", results, evidence_for(results))
     page.goto((tmp_path / "report.html").as_uri())
@@ -79,3 +79,11 @@ def test_names_stay_text_on_the_page_and_in_the_saved_file(page, tmp_path, other
     file = saved(page, tmp_path)
     assert [lesson.label for lesson in filled_rows(file)] == names[:9]
     assert '"\'=1+1"' in file.read_text("utf-8") and page.title() != "ran"
+
+
+def test_a_digit_gives_the_class_of_that_name(page, tmp_path):
+    results = sample_results(["0", "1", "10", "2"])
+    write_report(tmp_path / "report.html", results, evidence_for(results))
+    page.goto((tmp_path / "report.html").as_uri())
+    page.keyboard.type("0321")
+    assert [lesson.label for lesson in filled_rows(saved(page, tmp_path))] == ["0", "2", "1"]

@@ -20,7 +20,11 @@ function remember() {
 }
 
 function choices() {
-  const offered = task.images[current].offered.map((id, at) => ({ name: task.classes[id], key: KEYS[at] }));
+  const names = task.images[current].offered.map((id) => task.classes[id]);
+  // Where classes are numbers, a digit must never give another class than its own.
+  const numbered = task.classes.some((name) => /^\d+$/.test(name));
+  const ownKey = (name) => (/^\d$/.test(name) ? name : undefined);
+  const offered = names.map((name, at) => ({ name, key: numbered ? ownKey(name) : KEYS[at] }));
   return [...offered, { name: task.unknown, key: "u" }];
 }
 
@@ -30,7 +34,7 @@ function draw() {
   if (image) byId("shown").src = image.src;
   byId("choices").replaceChildren(...choices().map(({ name, key }) => {
     const button = Object.assign(document.createElement("button"), { type: "button", onclick: () => give(name) });
-    if (key) button.append(Object.assign(document.createElement("kbd"), { textContent: key }));
+    if (key && key !== name) button.append(Object.assign(document.createElement("kbd"), { textContent: key }));
     button.append(name);
     button.classList.toggle("suggested", name === task.images[current].suggestion);
     button.setAttribute("aria-pressed", name === inputs[current].value);

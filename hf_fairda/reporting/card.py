@@ -23,7 +23,8 @@ def write_card(model_dir: str | Path, results: Results, repo_id: str | None = No
     """Write README.md and its figure. Without `repo_id`, the usage snippet runs from inside `model_dir`."""
     run = _without_folders(results["run"])
     values = shared_values(results)
-    benchmarks = {benchmark.name: benchmark for role in _DATA_ROLES if (benchmark := _benchmark(run[role]))}
+    specs = [*(run[role] for role in _DATA_ROLES), *(source["name"] for source in run.get("sources", ()))]
+    benchmarks = {benchmark.name: benchmark for spec in specs if (benchmark := _benchmark(spec))}
     card = render(
         "card.md.jinja",
         **values,

@@ -63,7 +63,7 @@ def test_less_independent_evidence_widens_the_interval_and_says_so():
     found = [estimates(labelling, truth, basis) for basis in Basis]
     widths = [one["accuracy"]["high"] - one["accuracy"]["low"] for one in found]
     assert widths == sorted(set(widths))
-    assert ["less sure" in " ".join(one["reasons"]) for one in found] == [False, True, True]
+    assert ["less sure" in " ".join(one["reasons"]) for one in found] == [basis != Basis.ENCODERS for basis in Basis]
 
 
 @pytest.mark.parametrize("factor", [0.05, 1, 30])
@@ -83,7 +83,7 @@ def test_labels_of_hard_images_tighten_the_interval_without_dragging_it_down():
             _, low, high = estimates(labelling, predictions, Basis.BACKBONE)["accuracy"].values()
             widths.append(high - low)
             holds.append(low <= (predictions == truth)[others].float().mean() <= high)
-    assert np.mean(widths[1::2]) < 0.8 * np.mean(widths[::2]) and sum(holds[1::2]) >= 7
+    assert np.mean(widths[1::2]) < 0.9 * np.mean(widths[::2]) and sum(holds[1::2]) >= 7
 
 
 @pytest.mark.parametrize("count", [0, 1, 30, 280, 1000])

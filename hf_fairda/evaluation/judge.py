@@ -106,14 +106,14 @@ class Judge:
         given = F.one_hot(self._taught.clamp(min=0), self._logits.shape[1])
         return (sharpness * self._logits).softmax(1).where(self._taught[:, None] < 0, given)
 
-    def risks(self, target_logits: Tensor) -> ClassRisks:
+    def risks(self, target_logits: Tensor, accuracy: float) -> ClassRisks:
         """A class's risk is the share of the vote's mass for it on rows predicted as another class.
 
         All risks then move by the same log-odds, to agree with `accuracy`. A softer vote would flood small classes.
         """
         classes, predictions = target_logits.shape[1], self._predictions(target_logits)
         confusion = torch.zeros(classes, classes).index_add_(0, predictions, self._truth(1)).T.double().numpy()
-        mass, error = confusion.sum(1), 1 - self.accuracy(target_logits).value
+        mass, error = confusion.sum(1), 1 - accuracy
         odds = logit(_inside(1 - confusion.diagonal() / mass.clip(min=1e-30)))
         shift = brentq(lambda by: mass @ expit(odds + by) / mass.sum() - _inside(error), -20, 20)
         np.fill_diagonal(confusion, -1)

@@ -27,7 +27,7 @@ def summarise(evidence: Evidence) -> Results:
         **scores(evaluation.logits, target.logits),
         "class_names": names,
         "run": evidence.run,
-        "review": [_review_image(evidence, row) for row in evidence.review],
+        "review": [target_image(evidence, row) for row in evidence.review],
         **evidence.findings,
         "identity": evidence.identity,
     }
@@ -46,7 +46,7 @@ def confusion_matrix(evidence: Evidence) -> list[list[int]]:
     return np.bincount(pairs, minlength=classes**2).reshape(classes, -1).tolist()
 
 
-def _review_image(evidence: Evidence, row: int) -> ReviewImage:
+def target_image(evidence: Evidence, row: int) -> ReviewImage:
     confidence, prediction = evidence.target.logits[row].softmax(0).max(0)
     path = evidence.target.images.path(row)
     return {"path": path, "prediction": evidence.class_names[prediction], "confidence": confidence.item()}

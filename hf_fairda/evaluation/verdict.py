@@ -25,7 +25,8 @@ _COSTS = {
 
 
 def estimates_of(target_logits: Tensor, judge: Judge, names: Sequence[str]) -> Estimates:
-    accuracy, risks, labelling = judge.accuracy(target_logits), judge.risks(target_logits), judge.labelling
+    accuracy, labelling = judge.accuracy(target_logits), judge.labelling
+    risks = judge.risks(target_logits, accuracy.value)
     classes: list[ClassEstimate] = [
         {
             "class": names[index],

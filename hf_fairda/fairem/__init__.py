@@ -10,7 +10,7 @@ from .head import centred, fit_probe
 from .labelling import UNUSED, Labelling, Witness
 from .member import Encoded
 from .priors import sharpness_for
-from .sampling import balanced_rows, sample_rows
+from .sampling import balanced_rows, sample_rows, sample_with
 from .settings import FairEMSettings
 from .sources import GUESSED, TAUGHT, balanced_in_domains
 from .summary import Summary
@@ -32,5 +32,6 @@ __all__ = [
     "centred",
     "fit_probe",
     "sample_rows",
+    "sample_with",
     "sharpness_for",
 ]

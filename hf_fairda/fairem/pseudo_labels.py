@@ -12,7 +12,7 @@ from .head import fit_head
 from .labelling import Labelling, Witness
 from .member import Encoded
 from .priors import softmax
-from .sampling import CHUNK_ROWS, sample_rows
+from .sampling import CHUNK_ROWS, sample_with
 from .settings import FairEMSettings
 from .sources import TAUGHT, SourceRows, balanced_in_domains
 from .unknown import unknown_rows
@@ -48,7 +48,7 @@ def pseudo_label(
     known, labels = source.labels.unique(return_inverse=True)
     source = source._replace(labels=labels)
     encoders = [one if one.zero_shot is None else one._replace(zero_shot=one.zero_shot[:, known]) for one in encoders]
-    sample = torch.cat([sample_rows(rows, settings.max_rows), (taught >= 0).nonzero()[:, 0]]).unique()
+    sample = sample_with(taught >= 0, settings.max_rows)
     lessons = taught[sample, None] == known
 
     vote = Vote(encoders, source, sample, torch.zeros_like(lessons), settings)

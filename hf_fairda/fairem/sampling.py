@@ -15,6 +15,11 @@ def sample_rows(count: int, limit: int) -> Tensor:
     return torch.randperm(count, generator=seeded())[:limit].sort().values
 
 
+def sample_with(needed: Tensor, limit: int) -> Tensor:
+    """`sample_rows`, and on top of those every row that `needed` [N] marks."""
+    return torch.cat([sample_rows(len(needed), limit), needed.nonzero()[:, 0]]).unique()
+
+
 def places_in_class(labels: Tensor) -> Tensor:
     """For each row, how many earlier rows have its label."""
     grouped, order = labels.sort(stable=True)

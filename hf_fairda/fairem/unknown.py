@@ -6,7 +6,7 @@ from torch import Tensor
 
 from .geometry import TINY, centred_rows, class_means, correlation, one_hot, ramp, scatter, whitener
 from .member import Member
-from .sampling import CHUNK_ROWS, sample_rows
+from .sampling import CHUNK_ROWS, sample_with
 from .vote import Vote
 
 _REFERENCE_ROWS, _REFERENCE_ROWS_PER_CLASS = 3072, 16
@@ -31,8 +31,7 @@ def unknown_rows(vote: Vote, directions: Tensor, lessons: Tensor) -> Tensor:
     typical of its class. One with mixed labels was grouped by blur or lighting, and is no sign of unknown classes.
     """
     winners, classes = vote.winners, vote.posterior.shape[1]
-    some = sample_rows(len(winners), max(_REFERENCE_ROWS, _REFERENCE_ROWS_PER_CLASS * classes))
-    some = torch.cat([some, lessons.nonzero()[:, 0]]).unique()
+    some = sample_with(lessons != 0, max(_REFERENCE_ROWS, _REFERENCE_ROWS_PER_CLASS * classes))
     reference, count = directions[some], min(_NEIGHBOURS + 1, len(some))
     nearest = some[torch.cat([(chunk @ reference.T).topk(count).indices for chunk in directions.split(CHUNK_ROWS)])]
 

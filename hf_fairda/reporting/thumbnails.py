@@ -11,6 +11,7 @@ import numpy as np
 from hf_fairda.errors import FairDAError
 from hf_fairda.evaluation.evidence import Evidence
 from hf_fairda.evaluation.mistakes import surest_mistakes
+from hf_fairda.evaluation.summary import target_image
 from hf_fairda.evaluation.unknown_groups import unknown_groups
 from hf_fairda.features.rows import DomainImages
 
@@ -64,10 +65,7 @@ def unknown_thumbnails(evidence: Evidence) -> list[tuple[float, list[Thumbnail]]
 
 
 def _of_target(evidence: Evidence, row: int, side: int) -> Thumbnail:
-    images, (confidence, prediction) = evidence.target.images, evidence.target.logits[row].softmax(0).max(0)
-    return Thumbnail(
-        _data_uri(images, row, side), evidence.class_names[prediction], float(confidence), images.path(row)
-    )
+    return Thumbnail(_data_uri(evidence.target.images, row, side), **target_image(evidence, row))
 
 
 def _data_uri(images: DomainImages, row: int, longest: int = THUMBNAIL_SIDE) -> str | None:

@@ -4,11 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
 from hf_fairda.evaluation.results import BackboneChoice
-from hf_fairda.fairem import ENOUGH_COVERAGE, Encoded, FairEM, Labelling, Summary, balanced_in_domains, sample_rows
+from hf_fairda.fairem import ENOUGH_COVERAGE, Encoded, FairEM, Labelling, Summary, balanced_in_domains, sample_with
 from hf_fairda.features.forecast import announce
 from hf_fairda.features.joined import joined
 from hf_fairda.features.names import zero_shot
@@ -120,7 +119,7 @@ class Committee:
         data = data.with_source_rows(balanced_in_domains(data.source_labels, data.source_domains, limit))
         if rows is None:
             return data
-        some = torch.cat([sample_rows(len(data.target), rows), (data.taught >= 0).nonzero()[:, 0]]).unique()
+        some = sample_with(data.taught >= 0, rows)
         return data.with_target(data.target.select(some), data.taught[some])
 
     def _label(self, encoders: Sequence[Encoded], data: TrainingData) -> Labelling:

@@ -30,7 +30,8 @@ def typed_options(options: dict[str, Any], kind: str = "option") -> dict[str, An
 
 def build_arguments(options: dict[str, Any]) -> tuple[RunArguments, FairDAArguments]:
     needed = ["source"] * (options.get("backbone", AUTO) == AUTO) + ["target", "output_dir"]
-    if missing := [f"--{name}" for name in needed if options.get(name) in (None, "", [])]:
+    given = {name for name, value in options.items() if not isinstance(value, str | list | None) or value}
+    if missing := [f"--{name}" for name in needed if name not in given]:
         raise FairDAError(f"A run needs {' and '.join(missing)}.")
     of_run = {field.name for field in fields(RunArguments)}
     run = RunArguments(**{name: value for name, value in options.items() if name in of_run})

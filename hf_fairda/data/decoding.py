@@ -5,17 +5,18 @@ import re
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageChops, ImageFile, ImageOps
+from pillow_heif import register_heif_opener
 
 from hf_fairda.data.depth import Scale, Span, measure, scale_for
 
 MAX_PIXELS = 150_000_000
 MAX_FILE_BYTES = 1024**3
 
-# HEIC and JPEG XL are listed so that such photos are reported as unreadable rather than passed over.
+# JPEG XL is listed so that such photos are reported as unreadable rather than passed over.
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"),
     *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".avif", ".heic", ".heif", ".jxl"),
@@ -27,11 +28,35 @@ _ROUNDING_LEVELS = 2
 _SIXTEEN_BIT_COLOUR = re.compile(r"'RGB[AX]?;16[BLN]'")
 _OPPOSITE_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
+_EXTENSION = re.compile(r"\.[a-z][a-z0-9]{0,10}$", re.IGNORECASE)
+
 Image.init()
+register_heif_opener()
 
 
 def is_image_name(name: str) -> bool:
-    return name.lower().endswith(IMAGE_SUFFIXES)
+    """A download may keep the query of its address, as in `cat.jpg?w=640`."""
+    return name.lower().endswith(IMAGE_SUFFIXES) or ("?" in name and is_image_name(name.rpartition("?")[0]))
+
+
+def may_be_image(name: str) -> bool:
+    """Only its content can tell. A camera's raw file or a backup has an extension, and would repeat an image."""
+    return "?" in name or not _EXTENSION.search(name)
+
+
+def is_image(file: str | IO[bytes]) -> bool:
+    """By its first bytes."""
+    try:
+        with Image.open(file, formats=_formats()):
+            return True
+    except Image.UnidentifiedImageError:
+        return False
+    except Exception:  # It may be one that is damaged, too large or private, which the later check reports.
+        return True
+
+
+def _formats() -> list[str]:
+    return [name for name in _FORMATS if name in Image.OPEN]
 
 
 class Traits(NamedTuple):
@@ -88,7 +113,7 @@ def _load(content: bytes, min_side: int | None) -> tuple[Image.Image, np.ndarray
 
 def _open(content: bytes) -> ImageFile.ImageFile:
     try:
-        image = Image.open(io.BytesIO(content), formats=[name for name in _FORMATS if name in Image.OPEN])
+        image = Image.open(io.BytesIO(content), formats=_formats())
     except Image.UnidentifiedImageError as error:
         raise ValueError("it is not a JPEG, PNG or other supported image") from error
     if image.width * image.height > MAX_PIXELS:

@@ -1,7 +1,9 @@
 """The source, target and evaluation data of a run, checked before anything is trained."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from datasets import Dataset
@@ -141,6 +143,11 @@ def _labelled_only(source: _Checked, name: str, has_others: bool) -> _Checked:
     present = present_classes(classes)
     if len(present) < (1 if has_others else 2):
         raise FairDAError(f"The source, {name}, needs readable images of at least two classes. Add another class.")
+    first, paths = dict[str, int](), ImageRows(source.dataset).paths
+    copies = [(first.setdefault(digest, row), row) for row, digest in enumerate(digests_of(source.dataset))]
+    if twice := [(paths[one], paths[other]) for one, other in copies if classes[one] != classes[other]]:
+        one, other = (os.path.join(*Path(path).parts[-2:]) for path in twice[0])
+        source.notes.append(f"Another class has a copy of {counted(len(twice), 'image')}, as with {one} and {other}.")
     if emptied := sorted(set(source.dataset.features["label"].names) - set(present)):
         source.notes.append(f"Left out the classes with no readable image: {listed(emptied, 20)}.")
         source.dataset, _ = label_rows(source.dataset, classes, None)

@@ -1,5 +1,7 @@
 """Classes are matched across domains by name, never by id."""
 
+import functools
+import math
 import re
 import unicodedata
 import warnings
@@ -15,14 +17,24 @@ from hf_fairda.errors import FairDAError, counted, listed
 UNLABELLED = -1
 #: A model's class of this name stands for every class that the model lacks.
 UNKNOWN = "unknown"
-_SEPARATORS = re.compile(r"[\s_\-\u2010-\u2015\u200b\ufeff]+")
+_DASHES = re.compile(r"[\u2010-\u2015\u2212]")
+# A hyphen at either end is a sign, as in `A-` and `-1`. Between two digits, any separator keeps two numbers apart.
+_SEPARATORS = re.compile(r"(?<=\d)([\s_-]+)(?=\d)|(?<=[^\s_-])[\s_-]+(?=[^\s_-])|[\s_\u200b\ufeff]")
+_NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
+_MISSING = re.compile(r"<?n/?a>?|nan|null|\\N|-?inf|#N/A|#[A-Z/0]+[!?]|unlabell?ed|[-?–—]+", re.IGNORECASE)
 _FLOAT = re.compile(r"-?\d+(\.0+|(\.\d+)?[eE]\+\d\d)")  # How pandas, NumPy and spreadsheets may write an id.
 
 
+@functools.lru_cache(maxsize=2**14)
 def class_key(name: str) -> str:
-    """What is left of a name without its case, spaces, hyphens, underscores and Unicode form."""
+    """What is left of a name without its case, its Unicode form and the separators between its words."""
     folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", name).casefold())
-    return _SEPARATORS.sub("", folded) or folded
+    return _SEPARATORS.sub(lambda found: "-" if found[1] else "", _DASHES.sub("-", folded)) or folded
+
+
+def is_missing_mark(name: str) -> bool:
+    """As R, pandas, databases and spreadsheets write an empty cell. Such a name may still be a class."""
+    return bool(_MISSING.fullmatch(name))
 
 
 def class_name(value: object) -> str | None:
@@ -77,7 +89,9 @@ def row_classes(dataset: Dataset, column: str = "label") -> list[str | None]:
 
 
 def present_classes(classes: Iterable[str | None]) -> list[str]:
-    return sorted(name for name in set(classes) if name is not None)
+    """Numbers first and by value, so that a user's own ids stay the model's, and then words."""
+    names = sorted(name for name in set(classes) if name is not None)
+    return sorted(names, key=lambda name: float(name) if _NUMBER.fullmatch(name) else math.inf)
 
 
 def label_ids(dataset: Dataset) -> np.ndarray:

@@ -8,32 +8,39 @@ from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path, PureWindowsPath
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, Union
 
-from datasets import Dataset, DatasetDict, load_from_disk
+from datasets import Dataset, load_from_disk
 
 from hf_fairda.data.catalogue import parse_benchmark_spec
-from hf_fairda.data.decoding import IMAGE_SUFFIXES, is_image_name
+from hf_fairda.data.decoding import IMAGE_SUFFIXES, is_image, is_image_name, may_be_image
 from hf_fairda.data.images import has_images, refuse_transforms
 from hf_fairda.data.labels import class_names, label_rows
-from hf_fairda.data.readers.archives import ARCHIVE_SUFFIXES, is_archive, read_archive
+from hf_fairda.data.readers.archives import ARCHIVE_SUFFIXES, is_archive, read_archives
 from hf_fairda.data.readers.columns import LABEL_HEADINGS, find_heading
-from hf_fairda.data.readers.datasets import download, pick_split, read_dataset
+from hf_fairda.data.readers.datasets import download, read_dataset
 from hf_fairda.data.readers.folders import read_folder
 from hf_fairda.data.readers.listing import Listing
-from hf_fairda.data.readers.lists import read_list
+from hf_fairda.data.readers.lists import read_list, read_paths_table
+from hf_fairda.data.readers.objects import is_domain_object, read_object
 from hf_fairda.data.readers.official import BenchmarkDomain
+from hf_fairda.data.readers.shards import read_parquet
 from hf_fairda.data.storage import from_files
 from hf_fairda.errors import FairDAError, unknown_name
 
-Spec: TypeAlias = str | os.PathLike[str] | Dataset
+if TYPE_CHECKING:
+    from datasets import DatasetDict
+    from pandas import DataFrame
+    from torchvision.datasets import ImageFolder
+
+Spec: TypeAlias = Union[str, os.PathLike[str], Dataset, "DatasetDict", "DataFrame", "ImageFolder"]
 DataRoot = str | os.PathLike[str] | None
 Reader = Callable[[Sequence[str] | None, str], Listing]
 
 SPLITS = ("train", "test")
 _BENCHMARK_SPEC = re.compile(r"\w[\w -]+:[^/\\]*")
 _HUB_SPEC = re.compile(r"(?P<id>[A-Za-z0-9][\w.-]*/\w[\w.-]*)(:(?P<split>\w+))?", re.ASCII)
-_FILE_SUFFIXES = (".txt", ".csv", ".tsv", ".list", *ARCHIVE_SUFFIXES, *IMAGE_SUFFIXES)
+_FILE_SUFFIXES = (".txt", ".csv", ".tsv", ".list", ".json", ".jsonl", ".parquet", *ARCHIVE_SUFFIXES, *IMAGE_SUFFIXES)
 
 
 @dataclass
@@ -47,7 +54,7 @@ class Domain:
     folder: Path | None = None
 
     def load(self, labels: Sequence[str] | None, split: str) -> tuple[Dataset, list[str], list[str]]:
-        """The dataset, what could not be labelled, and which of a benchmark's files it came from."""
+        """The dataset, what could not be labelled, and notes on what was read."""
         listing = self.read(labels, split)
         dataset, problems = label_rows(listing.images, listing.classes, labels)
         return dataset, listing.problems + problems, listing.provenance
@@ -59,9 +66,11 @@ def load_domain(
     """Load a domain's images, and their classes where it has any.
 
     Args:
-        spec: A folder, an archive, a list, a CSV or TSV, a Hub dataset id, `benchmark:domain` or a Dataset.
+        spec: A folder, an archive, a table of paths, Parquet, a Hub dataset id, `benchmark:domain`, a Dataset or
+            DatasetDict, a pandas DataFrame or a torchvision ImageFolder.
         data_root: Where a benchmark's files or a list's images are.
-        labels: The classes to number by, matched by name. By default, the domain's own in sorted order.
+        labels: The classes to number by, matched by name. By default, the domain's own: numbers by value, then
+            words in sorted order.
         split: `test` gives DomainNet's test split. Other domains have the same rows in both.
 
     Returns:
@@ -91,8 +100,7 @@ def as_dataset(spec: Spec, labels: Sequence[str] | None = None) -> Dataset:
 def describe_spec(spec: Spec) -> str:
     """A name that is safe to publish: a benchmark spec, a Hub id or a base name, never a local path."""
     if not isinstance(spec, str | os.PathLike):
-        name = getattr(getattr(spec, "info", None), "dataset_name", None)
-        return name or "dataset"
+        return getattr(getattr(spec, "info", None), "dataset_name", None) or "dataset"
     if _is_benchmark(spec):
         with suppress(FairDAError):
             benchmark, domain = parse_benchmark_spec(str(spec))
@@ -106,10 +114,12 @@ def locate(spec: Spec, data_root: DataRoot) -> Domain:
     root = None if data_root is None else _absolute(data_root)
     if root and not root.is_dir():
         raise FairDAError(f"--data_root {root} is not a folder. Pass the folder that holds the unpacked images.")
-    if isinstance(spec, Dataset | DatasetDict):
-        return Domain(name, lambda labels, split: _read_in_memory(spec))
+    if is_domain_object(spec):
+        return Domain(name, lambda labels, split: read_object(spec, labels, root))
     if not isinstance(spec, str | os.PathLike) or not str(spec).strip():
-        raise FairDAError(f"A domain is a path, a Hub id, benchmark:domain or a datasets.Dataset, not {spec!r:.80}.")
+        raise FairDAError(
+            f"A domain is a path, a Hub id, a benchmark, a Dataset, DataFrame or ImageFolder, not {spec!r:.80}."
+        )
     if _is_benchmark(spec):
         benchmark, domain = parse_benchmark_spec(str(spec))
         return Domain(name, BenchmarkDomain(benchmark, domain, root).read, benchmark.has_test_split)
@@ -121,7 +131,7 @@ def locate(spec: Spec, data_root: DataRoot) -> Domain:
     if meant := next(filter(None, map(_corrected, paths)), None):
         raise FairDAError(f"'{spec}' does not exist. Did you mean {meant}?")
     if (match := _hub_match(spec)) and not paths[-1].parent.is_dir():
-        return Domain(name, lambda labels, split: read_dataset(download(match["id"], match["split"])))
+        return Domain(name, lambda labels, split: read_dataset(download(match["id"], match["split"]), labels))
     raise FairDAError(
         f"'{spec}' does not exist. Pass a folder, an archive, a list, a Hub dataset as owner/name, "
         "or a benchmark as in office31:amazon."
@@ -143,25 +153,23 @@ def _hub_match(spec: str | os.PathLike[str]) -> re.Match[str] | None:
     return _HUB_SPEC.fullmatch(spec)
 
 
-def _read_in_memory(dataset: Dataset | DatasetDict) -> Listing:
-    return read_dataset(pick_split(dataset, None) if isinstance(dataset, DatasetDict) else dataset)
-
-
 def _is_saved_dataset(path: Path) -> bool:
     return (path / "dataset_dict.json").is_file() or ((path / "state.json").is_file() and any(path.glob("*.arrow")))
 
 
 def _local_reader(path: Path, root: Path | None) -> Reader | None:
     if archive := next(filter(is_archive, (path, *path.parents)), None):
-        return lambda labels, split: read_archive(archive, path, labels)
+        return lambda labels, split: read_archives([archive], path, labels)
     if _is_saved_dataset(path):
-        return lambda labels, split: _read_in_memory(load_from_disk(str(path)))
+        return lambda labels, split: read_object(load_from_disk(str(path)), labels, root)
     if path.is_dir():
         return lambda labels, split: read_folder(path, labels)
-    if path.is_file() and is_image_name(path.name):
+    if path.is_file() and (is_image_name(path.name) or (may_be_image(path.name) and is_image(str(path)))):
         return lambda labels, split: Listing(from_files([str(path)]), [None])
+    if path.is_file() and path.suffix.lower() == ".parquet":
+        return lambda labels, split: read_parquet([path], root, labels)
     if path.is_file():
-        return lambda labels, split: read_list(path, root, labels, split)
+        return lambda labels, split: read_list(read_paths_table(path), root, labels, split)
     return None
 
 

@@ -11,7 +11,7 @@ from datasets import Dataset
 
 from hf_fairda.data.labels import UNLABELLED, label_rows, labels_of
 from hf_fairda.data.load import DataRoot, Spec, load_domain, locate
-from hf_fairda.data.readers.folders import no_images, walk
+from hf_fairda.data.readers.folders import Others, walk
 from hf_fairda.data.readers.nesting import Folder, list_by_folder
 from hf_fairda.data.storage import from_files, invalid_name, take_rows
 
@@ -45,16 +45,17 @@ class Stream:
 
     def _of_folder(self, root: Path, names: Sequence[str]) -> Iterator[Chunk | None]:
         """SQLite keeps and sorts the paths, in a temporary file once they are many."""
-        numbers: dict[Folder, int] = {}
+        numbers, others = dict[Folder, int](), Others()
         with closing(sqlite3.connect("")) as spool:
             spool.execute("CREATE TABLE files (folder INTEGER, path TEXT)")
-            found = ((numbers.setdefault(folder, len(numbers)), path) for folder, path in walk(root))
+            found = ((numbers.setdefault(folder, len(numbers)), path) for folder, path in walk(root, others))
             try:
                 self.size = spool.executemany("INSERT INTO files VALUES (?, ?)", found).rowcount
             except UnicodeEncodeError as error:
                 raise invalid_name(error) from error
-            if not numbers:
-                raise no_images(root)
+            if not numbers or others.tables:  # Shards and tables are read whole.
+                yield from self._of_dataset(root, None, names)
+                return
             listing = list_by_folder(from_files([""] * len(numbers)), list(numbers), str(root), names)
             labelled, problems = label_rows(listing.images, listing.classes, names, count_images=False)
             for problem in listing.problems + problems:

@@ -1,7 +1,6 @@
 """Tables of labels for some of the target's images: writing `review.csv`, and reading it back however it was saved."""
 
 import csv
-import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -9,17 +8,17 @@ from typing import NamedTuple
 import numpy as np
 
 from hf_fairda.data.decoding import is_image_name
-from hf_fairda.data.labels import UNLABELLED, class_key, class_name, spelling_in
+from hf_fairda.data.labels import UNLABELLED, class_key, class_name, is_missing_mark, spelling_in
 from hf_fairda.data.readers.columns import IMAGE_HEADINGS, LABEL_HEADINGS, REVIEW_COLUMNS, find_heading
-from hf_fairda.data.readers.lists import PATH_THEN_LABEL
-from hf_fairda.data.readers.table import Table, read_table
+from hf_fairda.data.readers.lists import read_paths_table
+from hf_fairda.data.readers.path_matching import match_paths
+from hf_fairda.data.readers.table import Table
 from hf_fairda.errors import FairDAError, counted
-from hf_fairda.evaluation.path_matching import match_paths
 from hf_fairda.evaluation.prediction_file import original_text, spreadsheet_text
 from hf_fairda.features.rows import DomainImages
 from hf_fairda.runtime.files import staged
 
-_NO_ANSWER = re.compile(r"[-?–—]+|<?n/?a>?|nan|null|none|skip|unsure|#N/A", re.IGNORECASE)
+_NO_ANSWER = {"none", "skip", "unsure", "-1"}
 _FORMAT = "Give it the columns path and label, as review.csv has."
 
 
@@ -52,12 +51,14 @@ def read_lessons(files: Sequence[str]) -> list[Lesson]:
 
 
 def filled_rows(file: Path) -> list[Lesson]:
-    table = read_table(file, [IMAGE_HEADINGS, LABEL_HEADINGS], PATH_THEN_LABEL.fullmatch)
+    table = read_paths_table(file)
     lessons = []
-    for (line, _), (path, label) in zip(table.rows, _paths_and_labels(table), strict=True):
+    for row, (path, label) in enumerate(_paths_and_labels(table)):
         # Files that were joined repeat their header, perhaps with a byte order mark before it.
-        if (name := class_name(original_text(label))) and not find_heading([path], IMAGE_HEADINGS):
-            lessons.append(Lesson(original_text(path), name, f"{file}, line {line}"))
+        if (name := label if label == "-1" else class_name(original_text(label))) and not find_heading(
+            [path], IMAGE_HEADINGS
+        ):
+            lessons.append(Lesson(original_text(path), name, table.place(row)))
     return lessons
 
 
@@ -82,7 +83,7 @@ def answered(lessons: Sequence[Lesson], source_classes: Sequence[str]) -> list[L
     found = [
         lesson._replace(label=spelt(lesson.label) or lesson.label)
         for lesson in lessons
-        if spelt(lesson.label) or not _NO_ANSWER.fullmatch(lesson.label)
+        if spelt(lesson.label) or not (is_missing_mark(lesson.label) or class_key(lesson.label) in _NO_ANSWER)
     ]
     if lessons and not found:
         raise FairDAError(f"--target_labels names no class, only marks such as '{lessons[0].label}'.")

@@ -99,6 +99,10 @@ def read_predictions(path: str | Path) -> list[PredictionRow]:
         PredictionRow(original_text(image), original_text(prediction), _number(score), original_text(label) or None)
         for image, prediction, score, label in zip(*columns, strict=True)
     ]
+    if any(is_image_name(row.path) for row in rows):
+        for at, row in enumerate(rows):
+            if row.label and not row.prediction and not {".", "/"} & set(row.path):
+                raise FairDAError(f"{table.place(at)}, names no image. Remove it, or start a comment with '# '.")
     if not any(row.prediction for row in rows):
         raise FairDAError(f"{path} has a header but no predictions.")
     return rows

@@ -1,6 +1,5 @@
 """Scores a predictions file from any tool."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -8,15 +7,21 @@ from pathlib import Path
 from datasets import Dataset
 
 from hf_fairda.data.images import ImageRows
-from hf_fairda.data.labels import UNKNOWN, UNLABELLED, class_key, class_name, row_classes
+from hf_fairda.data.labels import (
+    UNKNOWN,
+    UNLABELLED,
+    class_key,
+    class_name,
+    is_missing_mark,
+    present_classes,
+    row_classes,
+)
+from hf_fairda.data.readers.path_matching import match_paths
 from hf_fairda.errors import FairDAError, counted, listed
-from hf_fairda.evaluation.path_matching import match_paths
 from hf_fairda.evaluation.prediction_file import NUMBER, PredictionRow, read_predictions
 from hf_fairda.evaluation.results import Results
 from hf_fairda.evaluation.scores import score_predictions
 from hf_fairda.runtime.files import FORMAT_VERSION
-
-_MISSING_VALUE = re.compile(r"<?n/?a>?|nan|null|#N/A|#[A-Z/0]+[!?]", re.IGNORECASE)
 
 
 def score_predictions_file(
@@ -26,7 +31,10 @@ def score_predictions_file(
     rows = read_predictions(path)
     notes: list[str] = []
     if data is None:
-        predictions, labels = _class_names(row.prediction for row in rows), _class_names(row.label for row in rows)
+        # -1 marks no label, unless it is both predicted and one of two labels, as with -1 and 1.
+        signed = any(row.prediction == "-1" for row in rows) and {row.label for row in rows} <= {"-1", "1", None}
+        predictions = _class_names((row.prediction for row in rows), signed)
+        labels = _class_names((row.label for row in rows), signed)
         if not any(labels):
             raise FairDAError(f"{path} has no labels. Add a column 'label', or give the labelled images with --data.")
         _refuse_stray_labels(path, predictions, labels)
@@ -45,7 +53,7 @@ def score_predictions_file(
     if unlabelled := labels.count(None):
         notes.append(f"Not scored for want of a label: {counted(unlabelled, 'row')}.")
 
-    names = sorted(spellings.values()) + unknown
+    names = present_classes(spellings.values()) + unknown
     id_of_key = {class_key(name): position for position, name in enumerate(names)}
     ids = {name: id_of_key[class_key(name)] if name else UNLABELLED for name in {*predictions, *labels}}
     scores = score_predictions([ids[name] for name in predictions], [ids[name] for name in labels], names, worst_n)
@@ -68,7 +76,7 @@ def _join_by_path(
             f"{file} has no row for {counted(len(missing), 'labelled image')}, such as {missing[0]}. "
             "Add the rows (an empty prediction counts as wrong), or give only the images that were predicted."
         )
-    predicted = _class_names(row.prediction for row in rows)
+    predicted = _class_names((row.prediction for row in rows), "-1" in labels)
     for image, found in zip(images, matches, strict=True):
         if len(found) > 1 and len({class_key(predicted[position] or "") for position in found}) > 1:
             raise FairDAError(f"{file} has different predictions for {image}. Keep one row for each image.")
@@ -83,7 +91,7 @@ def _join_by_path(
 def _refuse_stray_labels(file: str | Path, predictions: list[str | None], labels: list[str | None]) -> None:
     """A missing-value mark or a row of totals would become a class, and the worst one at that."""
     counts, predicted = Counter(filter(None, labels)), set(predictions)
-    strays = [label for label in counts if _MISSING_VALUE.fullmatch(label) and label not in predicted]
+    strays = [label for label in counts if is_missing_mark(label) and label not in predicted]
     numbers = [label for label in counts if NUMBER.fullmatch(label)]
     words = list(counts.keys() - numbers)
     if len(words) == 1 and len(numbers) > 1 and counts[words[0]] == 1:
@@ -109,7 +117,7 @@ def _refuse_other_units(file: str | Path, predicted: set[str], unknown: list[str
         )
 
 
-def _class_names(cells: Iterable[str | None]) -> list[str | None]:
+def _class_names(cells: Iterable[str | None], minus_one: bool) -> list[str | None]:
     cells = list(cells)
-    names = {cell: class_name(cell) for cell in set(cells)}
+    names = {cell: class_name(cell) for cell in set(cells)} | ({"-1": "-1"} if minus_one else {})
     return [names[cell] for cell in cells]

@@ -34,7 +34,9 @@ def summarise(evidence: Evidence) -> Results:
     if total := evidence.source_counts.sum():
         results["source_shares"] = dict(zip(names, (evidence.source_counts / total).tolist(), strict=True))
     if evidence.baseline:
-        results["baseline"] = scores(*(F.linear(one.features, *evidence.baseline) for one in (evaluation, target)))
+        logits = F.linear(target.features, *evidence.baseline)
+        is_target = evaluation.features is target.features
+        results["baseline"] = scores(logits if is_target else F.linear(evaluation.features, *evidence.baseline), logits)
     return results
 
 

@@ -13,7 +13,7 @@ from hf_fairda.evaluation.results import RESULTS
 from hf_fairda.hub import WEIGHTS
 from hf_fairda.runs.label_files import make_room
 from hf_fairda.runs.ownership import IDENTITY, LOCK, MODEL, RECIPE, REVIEW, TAUGHT, delivered_files, own_files
-from hf_fairda.runtime.files import abandoned_drafts, explaining_a_full_disk, remove
+from hf_fairda.runtime.files import abandoned_drafts, explaining_a_full_disk, read_record, remove
 from hf_fairda.runtime.processes import on_first
 from hf_fairda.runtime.swap import swap_in, undo_swap
 from hf_fairda.training.checkpoints import MANIFEST, differences, is_whole, latest_checkpoint, list_checkpoints
@@ -66,6 +66,14 @@ class RunFolder:
             f"{path} holds an earlier run's checkpoints or other files. Continue it with --resume_from_checkpoint "
             "true, or start again with --overwrite_output_dir."
         )
+
+    def stored_classes(self, resume: Resume) -> list[str]:
+        """The classes of the run that would be resumed, in the order of their ids."""
+        if not _wants(resume):
+            return []
+        checkpoints = Path(str(resume)).expanduser(), *list_checkpoints(self._draft), *list_checkpoints(self.path)
+        records = [*(folder / MANIFEST for folder in checkpoints), self.path / RESULTS, self.path / IDENTITY]
+        return next(filter(None, (read_record(path).get("identity", {}).get("classes") for path in records)), [])
 
     def _is_finished(self) -> bool:
         return (self.path / RESULTS).exists() or (self.path / MODEL / WEIGHTS).exists()

@@ -12,7 +12,7 @@ import torch
 from hf_fairda.config.options import build_arguments
 from hf_fairda.data.classes import extended_classes
 from hf_fairda.data.domains import Domains, prepare_domains
-from hf_fairda.data.labels import class_key, labels_of
+from hf_fairda.data.labels import class_key, labels_of, row_classes
 from hf_fairda.data.load import describe_spec
 from hf_fairda.errors import counted, listed, printable
 from hf_fairda.evaluation.label_file import answered, read_lessons, taught_classes
@@ -31,6 +31,8 @@ from hf_fairda.runtime.processes import taking_turns
 from hf_fairda.training.adaptation import Adaptation
 from hf_fairda.training.data import TrainingData
 from hf_fairda.training.findings import gather_evidence
+
+_LISTED_CLASSES = 100
 
 
 class Job:
@@ -76,7 +78,9 @@ class Job:
             names = extended_classes(known, [lesson.label for lesson in self._lessons], run.open_set)
             if self._lessons and (new := names[len(known) :]):
                 notes.append(f"The model gets classes that the source lacks: {listed(new, 20)}.")
-            return names
+            # Release 0.1.0 sorted numbers as text, and its checkpoints keep those ids.
+            stored = self.folder.stored_classes(args.resume_from_checkpoint)
+            return stored if sorted(stored) == sorted(names) else names
 
         with taking_turns(goes_first=args.local_process_index == 0):
             domains = prepare_domains(
@@ -94,7 +98,7 @@ class Job:
         if args.process_index == 0 and not self.quiet:
             sources = " + ".join(f"{len(source):,}" for source in domains.sources) or "No"
             sizes = f"{sources} source and {len(domains.target):,} target images"
-            lines = [f"{sizes}, {len(domains.class_names)} classes", *domains.notes]
+            lines = [f"{sizes}, {len(domains.class_names)} classes", _class_counts(domains), *domains.notes]
             print(*map(printable, lines), sep="\n", file=sys.stderr)
         return domains
 
@@ -139,6 +143,12 @@ class Job:
         if self.quiet:
             hide_logs(trainer)
         trainer.train_in(*start)
+
+
+def _class_counts(domains: Domains) -> str:
+    counts = Counter(class_key(str(name)) for source in domains.sources for name in row_classes(source))
+    entries = [f"{name} ({counts[class_key(name)]:,})" if counts else name for name in domains.class_names]
+    return f"Classes{', with their source images' * bool(counts)}: {listed(entries, _LISTED_CLASSES)}"
 
 
 def _source_uses(names: list[str], domains: Domains) -> list[SourceUse]:

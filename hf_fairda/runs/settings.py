@@ -5,8 +5,6 @@ import os
 from dataclasses import fields
 from typing import Any
 
-from datasets import Dataset, DatasetDict
-
 from hf_fairda.config.arguments import AUTO, DEFAULT_METHOD, FairDAArguments, RunArguments
 from hf_fairda.config.options import typed_options
 from hf_fairda.config.recipes import read_recipe
@@ -95,7 +93,7 @@ def _anchored(spec: Any) -> Any:
     """A local path made absolute. Hub ids and benchmark names stay as they are; a Dataset has to be passed again."""
     if isinstance(spec, list):
         return list(map(_anchored, spec))
-    if isinstance(spec, Dataset | DatasetDict):
+    if not _is_text(spec):
         return IN_MEMORY
     path = os.path.expanduser(spec or "")
     is_local = os.path.exists(path) or any(os.path.isfile(path[:at]) for at, char in enumerate(path) if char == "/")

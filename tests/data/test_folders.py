@@ -37,11 +37,11 @@ def test_clutter_is_ignored(tmp_path):
 
 @pytest.mark.parametrize("given", [False, True])
 def test_odd_names_are_kept_as_they_are(tmp_path, given):
-    names = ["10", "2", "NA", "test", "test tube", "train", "кошка", "猫"]
+    names = ["2", "10", "NA", "test", "test tube", "train", "кошка", "猫"]
     tree(tmp_path, [f"{name}/my test_фото.JPG" for name in names])
     dataset = load_domain(tmp_path, labels=names if given else None)
     assert dataset.features["label"].names == names
-    assert rows_of(dataset) == [("my test_фото.JPG", name) for name in names]
+    assert rows_of(dataset) == [("my test_фото.JPG", name) for name in sorted(names)]
 
 
 def test_links_are_followed_but_not_in_circles(tmp_path):

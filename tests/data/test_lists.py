@@ -58,8 +58,8 @@ def test_a_list_equals_its_folder(tmp_path, variant, name):
 
 def test_spaces_and_commas_in_paths_and_labels(tmp_path):
     tree(tmp_path, ["my photos/a, b 1.jpg", "my photos/кот 2.jpg"])
-    file = write(tmp_path / "list.txt", "my photos/a, b 1.jpg golden retriever\nmy photos/кот 2.jpg NA")
-    assert rows_of(load_domain(file)) == [("a, b 1.jpg", "golden retriever"), ("кот 2.jpg", "NA")]
+    file = write(tmp_path / "list.txt", "my photos/a, b 1.jpg golden retriever\nmy photos/кот 2.jpg cat")
+    assert rows_of(load_domain(file)) == [("a, b 1.jpg", "golden retriever"), ("кот 2.jpg", "cat")]
 
 
 @pytest.mark.parametrize("root", ["office", "office/amazon"])
@@ -111,10 +111,22 @@ def test_ids_that_do_not_follow_the_folders_are_never_given_names(tmp_path):
         assert load_domain(file, labels=PET_CLASSES).column_names == ["image"]
 
 
-@pytest.mark.parametrize("names", [["10/1.jpg", "2/2.jpg", "NA/3.jpg"], ["1.jpg", "2.jpg", "3.jpg"]])
+@pytest.mark.parametrize("names", [["10/1.jpg", "2/2.jpg", "X/3.jpg"], ["1.jpg", "2.jpg", "3.jpg"]])
 def test_numbers_and_words_can_both_be_classes(tmp_path, names):
-    file = write(tree(tmp_path, names) / "t.csv", "path,label\n{},10\n{},2\n{},NA".format(*names))
-    assert classes_of(load_domain(file)) == ["10", "2", "NA"]
+    file = write(tree(tmp_path, names) / "t.csv", "path,label\n{},10\n{},2\n{},X".format(*names))
+    assert classes_of(load_domain(file)) == ["10", "2", "X"]
+
+
+@pytest.mark.parametrize("name", ["maçã", "Größe", "jää"])
+def test_excels_own_code_page(tmp_path, name):
+    file = write(tree(tmp_path) / "t.csv", ("path;label\r\n" + f"cat/1.jpg;{name}\r\n" * 9).encode("cp1252"))
+    assert classes_of(load_domain(file)) == [name] * 9
+
+
+@pytest.mark.parametrize("name", ["冯赌舅蹭", "뮷곯죽", "👩‍🔧", "Ã"])
+def test_valid_utf8_is_never_taken_for_another_encoding(tmp_path, name):
+    lines = [f'{{"file_name": "{path}", "label": "{name}"}}' for path in PETS * 5]
+    assert set(classes_of(load_domain(write(tree(tmp_path) / "t.jsonl", "\n".join(lines))))) == {name}
 
 
 def test_both_unicode_forms_of_a_label_are_one_class(tmp_path):
@@ -156,13 +168,13 @@ def test_an_unclear_label_column_is_not_guessed(tmp_path):
         ("path,label\n", "lists no image"),
         (LIST + "owl/5 1", "line 5, names no image"),
         (LIST + "owl/5.jpg 1 0", "line 5, has several labels"),
-        (LIST + "owl/4.jpg about 1", "owl/4.jpg has 'about 1'"),
-        ("cat/1.jpg 0\ncat/2.jpg 1\ndog/3.jpg #N/A", "dog/3.jpg has '#N/A'"),
+        (LIST + "owl/4.jpg about 1", "line 5, has 'about 1'"),
         (CSV + ",owl", "line 6, names no image"),
         (CSV + "owl/4.jpg,owl, barn", "line 6, has more cells"),
         (CSV.replace("2.jpg,cat", '2.jpg,"cat'), "quote that is not closed"),
         (each_line("{0},{1},{1}"), "two columns named 'label'"),
         ("cat/1.jpg,cat,red", "Add a header"),
+        (bytes(range(256)) * 4, "CSV UTF-8"),
         (CSV.replace("owl", "серая сова").encode("cp1251"), "CSV UTF-8"),
     ],
 )

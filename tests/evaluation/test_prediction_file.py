@@ -116,7 +116,7 @@ def test_unknown_and_empty_predictions_are_wrong_and_every_oddity_is_noted(file)
         ("prediction,label\n,a\n,b", "no predictions"),
         ("prediction,label\ncat,cat\ncat,NA\ncat,NA", "label 'NA', which seems no class"),
         ("label,prediction\n0,0\n1,1\nTotal,2", "label 'Total'"),
-        (CLEAN + "Total,,4", "label '4'"),
+        (CLEAN + "Total,,4", "line 6, names no image"),
         ("prediction,label\n0.93,1\n1,1", "not a score"),
         ("prediction,label\n0,cat\n1,dog", "names for both"),
         ("prediction,label\ncat,0\ndog,1", "names for both"),

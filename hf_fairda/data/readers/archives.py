@@ -3,31 +3,39 @@
 Its images are copied into one memory-mapped Arrow file in the cache, so no member is ever written under its own name.
 """
 
+import io
 import lzma
 import tarfile
 import zipfile
 import zlib
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from datasets import Dataset, Features, Image
+from datasets import Dataset, Features, Image, concatenate_datasets
 from filelock import FileLock
 from xxhash import xxh3_128_hexdigest
 
-from hf_fairda.data.decoding import MAX_FILE_BYTES, is_image_name
+from hf_fairda.data.decoding import MAX_FILE_BYTES, is_image, is_image_name, may_be_image
 from hf_fairda.data.readers.listing import Listing
-from hf_fairda.data.readers.nesting import check_depth, is_clutter, list_by_folder
+from hf_fairda.data.readers.metadata import SIDECARS, TABLE_NAMES, ending, list_tree, passed_over
+from hf_fairda.data.readers.nesting import check_depth, is_clutter
+from hf_fairda.data.readers.table import best_reading
 from hf_fairda.data.storage import take_rows
 from hf_fairda.errors import FairDAError
-from hf_fairda.runtime.files import FORMAT_VERSION, cache_dir, file_digest, staged
+from hf_fairda.runtime.files import cache_dir, file_digest, staged
 
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
 MAX_MEMBERS = 10_000_000
 MAX_UNPACKED_BYTES = 500 * 1024**3
 MAX_EXPANSION = 100  # Times the archive's own size, once the content is over MAX_FILE_BYTES.
 
+_COPY_VERSION = 2
+_UTF8_FLAG = 0x800
+# macOS and Linux write UTF-8 names without saying so, and Windows writes those of its console or its programs.
+_NAME_ENCODINGS = ["utf_8", "cp850", "latin_1"]
 _BATCH_BYTES = 32 * 1024**2
 _DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError)
 
@@ -36,27 +44,44 @@ def is_archive(path: Path) -> bool:
     return path.name.lower().endswith(ARCHIVE_SUFFIXES) and path.is_file()
 
 
-def read_archive(archive: Path, inside: Path, labels: Sequence[str] | None) -> Listing:
-    """The images below `inside`, which is `archive` itself or `archive/folder`."""
-    images = Dataset.from_file(str(_cached_copy(archive)))
-    root = f"{inside.as_posix()}/"
-    paths = pc.struct_field(images.data.column("image"), "path").to_pylist()
-    found = sorted(
-        (tuple(path.removeprefix(root).split("/")[:-1]), path, row)
-        for path, row in {path: row for row, path in enumerate(paths)}.items()  # As when unpacking, the last copy wins.
-        if path.startswith(root)
-    )
+def read_archives(archives: Sequence[Path], inside: Path, labels: Sequence[str] | None) -> Listing:
+    """The images below `inside`, which is an archive, a folder in one, or the folder that holds them all."""
+    members = concatenate_datasets([Dataset.from_file(str(_cached_copy(archive))) for archive in archives])
+    root, stored = f"{inside.as_posix()}/", members.data.column("image")
+    # As when unpacking, the last copy wins.
+    rows = {path: row for row, path in enumerate(pc.struct_field(stored, "path").to_pylist()) if path.startswith(root)}
+    found, notes, others = [], {}, Counter[str]()
+    for path, row in rows.items():
+        *folder, name = path.removeprefix(root).split("/")
+        content = None if is_image_name(name) else stored[row]["bytes"].as_py()
+        if content is None or (may_be_image(name) and is_image(io.BytesIO(content))):
+            found.append(((tuple(folder), name), row))
+        elif _is_note(name):
+            notes[tuple(folder), name] = content
+        else:
+            others[ending(name)] += 1
     if not found:
         raise FairDAError(f"{inside} holds no images. Check the name, and that its files are JPEG, PNG or the like.")
-    folders, _, rows = zip(*found, strict=True)
-    return list_by_folder(take_rows(images, rows), folders, str(inside), labels)
+    places, kept = zip(*sorted(found), strict=True)
+    listing = list_tree(take_rows(members, kept), places, notes, str(inside), labels)
+    listing.provenance += passed_over(others)
+    return listing
+
+
+def _is_read(name: str, size: int) -> bool:
+    """Any other member is kept by its name alone, to be counted."""
+    return is_image_name(name) or (size <= MAX_FILE_BYTES and (may_be_image(name) or _is_note(name)))
+
+
+def _is_note(name: str) -> bool:
+    return name.lower() in TABLE_NAMES or name.endswith(SIDECARS)
 
 
 def _cached_copy(archive: Path) -> Path:
     """One folder for each archive, with one file named after the archive's bytes and its own."""
-    folder = cache_dir() / "archives" / xxh3_128_hexdigest(f"{FORMAT_VERSION} {archive}".encode())
+    folder = cache_dir() / "archives" / xxh3_128_hexdigest(f"{archive}".encode())
     try:
-        content = file_digest(archive)
+        content = f"{_COPY_VERSION}.{file_digest(archive)}"
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_suffix(".lock")):
             for copy in folder.glob(f"{content}-*.arrow"):
@@ -68,7 +93,9 @@ def _cached_copy(archive: Path) -> Path:
                 _write_images(archive, draft)
             return (folder / "new").replace(folder / f"{content}-{file_digest(folder / 'new')}.arrow")
     except UnicodeError as error:
-        raise FairDAError(f"The names in {archive} are not UTF-8. Unpack it and pass the folder.") from error
+        raise FairDAError(
+            f"The names in {archive} are in an unknown encoding. Unpack it and pass the folder."
+        ) from error
     except _DAMAGE as error:
         raise FairDAError(f"{archive} is damaged or is not an archive. Download or create it again.") from error
     except OSError as error:
@@ -93,16 +120,19 @@ def _write_images(archive: Path, destination: Path) -> None:
 
 
 def _zip_images(archive: Path) -> Iterator[tuple[PurePosixPath, bytes]]:
-    # macOS and Linux write UTF-8 names without saying so.
-    with zipfile.ZipFile(archive, metadata_encoding="utf-8") as zipped:
+    with zipfile.ZipFile(archive, metadata_encoding="latin-1") as zipped:
+        unmarked = [member.orig_filename for member in zipped.infolist() if not member.flag_bits & _UTF8_FLAG]
+    accented = sorted({part for name in unmarked for part in name.split("/") if not part.isascii()})
+    guess = best_reading(" ".join(accented).encode("latin-1"), _NAME_ENCODINGS)
+    with zipfile.ZipFile(archive, metadata_encoding=guess.encoding if guess else None) as zipped:
         screen = _Screen(archive)
-        names = [(screen.image_name(member.filename, member.file_size), member) for member in zipped.infolist()]
+        names = [(screen.checked_name(member.filename, member.file_size), member) for member in zipped.infolist()]
         for name, member in names:
             if not name or member.is_dir():
                 continue
             try:
                 with zipped.open(member) as file:
-                    yield name, file.read(member.file_size)
+                    yield name, file.read(member.file_size if _is_read(name.name, member.file_size) else 0)
             except RuntimeError as error:
                 raise FairDAError(
                     f"{archive} is encrypted or uses a rare compression. Unpack it and pass the folder."
@@ -115,14 +145,14 @@ def _tar_images(archive: Path) -> Iterator[tuple[PurePosixPath, bytes]]:
     with tarfile.open(archive) as tar:
         screen, links = _Screen(archive), []
         for member in tar:
-            name = screen.image_name(member.name, member.size)
+            name = screen.checked_name(member.name, member.size)
             if name and member.isfile():
-                yield name, _tar_content(tar, member)
-            elif name and not member.isdir():
+                yield name, _tar_content(tar, member) if _is_read(name.name, member.size) else b""
+            elif name and is_image_name(name.name) and not member.isdir():
                 links.append((name, member))
         for name, member in links:  # Last, as following one reads the whole index.
             content = _tar_content(tar, member)
-            screen.image_name(member.name, len(content))
+            screen.checked_name(member.name, len(content))
             yield name, content
 
 
@@ -143,8 +173,8 @@ class _Screen:
         self._limit = min(MAX_UNPACKED_BYTES, max(MAX_FILE_BYTES, MAX_EXPANSION * archive.stat().st_size))
         self._members = self._bytes = 0
 
-    def image_name(self, member: str, size: int) -> PurePosixPath | None:
-        """The member's normalised name, if it is an image."""
+    def checked_name(self, member: str, size: int) -> PurePosixPath | None:
+        """The member's normalised name, unless it is clutter."""
         name = PurePosixPath(member.replace("\\", "/").lstrip("/"))
         self._members += 1
         self._bytes += size
@@ -154,10 +184,10 @@ class _Screen:
             raise self._refusal(f"it has over {MAX_MEMBERS:,} members")
         if self._bytes > self._limit:
             raise self._refusal(f"it unpacks to over the limit of {self._limit:,} bytes")
-        if not is_image_name(name.name) or any(map(is_clutter, name.parts)):
+        if not name.name or any(map(is_clutter, name.parts)):
             return None
         check_depth(name.parts[:-1])
-        if size > MAX_FILE_BYTES:
+        if size > MAX_FILE_BYTES and is_image_name(name.name):
             raise self._refusal(f"its image '{member}' is over the limit of {MAX_FILE_BYTES:,} bytes")
         return name
 

@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import unquote
 
 from hf_fairda.data.decoding import is_image_name
 from hf_fairda.data.labels import class_key
@@ -15,9 +16,12 @@ Parts = tuple[Folder, str]
 _ABSOLUTE = re.compile(r"[/~]|[A-Za-z]:/")
 _SAMPLE_ROWS = 32
 _OPTIONAL_LEVEL = "images"  # Copies of Office-31 differ in whether they have it.
+# Label Studio serves a local file through the first, and puts the second before the name of an uploaded one.
+_SERVED, _UPLOADED = re.compile(r".*/data/local-files/\?d="), re.compile(r"^[0-9a-f]{8}-")
 
 
 def split_path(written: str) -> Parts:
+    written = unquote(_SERVED.sub("/", written)) if "?d=" in written else written
     *folders, name = written.replace("\\", "/").split("/")
     check_depth(folders)
     return tuple(folder for folder in folders if folder not in ("", ".")), name
@@ -27,14 +31,16 @@ def find_files(written: Sequence[str], file: Path, data_root: Path | None) -> li
     """An absolute path for each row, or None when no image is found. Rows whose file is missing keep their place."""
     disk = _Disk()
     roots = [str(root) for root in (data_root, file.parent) if root]
-    nearby = (file.parent / file.stem, file.parent / _OPTIONAL_LEVEL, Path.cwd(), file.parent.parent)
+    split = next((word for word in ("test", "val") if word in file.stem.lower()), "train")
+    names = (file.stem, _OPTIONAL_LEVEL, f"{file.stem}_images", split, f"{split}/{split}")
+    beside = [str(file.parent / name) for name in names]
     paths, any_found = list(written), False
     absolute = [bool(_ABSOLUTE.match(path.replace("\\", "/"))) for path in written]
     for is_absolute in set(absolute):
         rows = [row for row, kind in enumerate(absolute) if kind == is_absolute]
         parts = [split_path(os.path.expanduser(written[row])) for row in rows]
-        as_written = [file.anchor] if is_absolute else [*roots, *map(str, nearby)]
-        base, skipped = _best_base(disk, parts, as_written, roots) or (None, 0)
+        as_written = [file.anchor] if is_absolute else [*roots, *beside, os.getcwd(), str(file.parent.parent)]
+        base, skipped = _best_base(disk, parts, as_written, roots + [*filter(os.path.isdir, beside[:2])]) or (None, 0)
         any_found |= base is not None
         for row, (folder, name) in zip(rows, parts, strict=True):
             paths[row] = disk.file(disk.folder(base or as_written[0], folder[skipped:]), name)
@@ -88,14 +94,16 @@ class _Disk:
 
     def file(self, folder: str, name: str) -> str:
         if name not in self._list(folder):
-            name = self._respelt(folder, name) or name
+            plain = unquote(name)
+            keys = _stem_key(name.removesuffix(".0")), *map(_spelling_key, (name, plain, _UPLOADED.sub("", plain)))
+            name = next(filter(None, map(self._spellings(folder).get, keys)), name)
         return os.path.join(folder, name)
 
     def _child(self, parent: str, name: str) -> str:
         for folder in (parent, os.path.join(parent, _OPTIONAL_LEVEL)):
             if os.path.isdir(path := os.path.join(folder, name)):
                 return os.path.normpath(path)
-            if respelt := self._respelt(folder, name):
+            if respelt := self._spellings(folder).get(_spelling_key(name)):
                 return os.path.join(folder, respelt)
         return parent if name == _OPTIONAL_LEVEL else os.path.join(parent, name)
 
@@ -106,14 +114,19 @@ class _Disk:
                 self._entries[folder].update(os.listdir(folder))
         return self._entries[folder]
 
-    def _respelt(self, folder: str, name: str) -> str | None:
-        """The only entry that is `name` spelt another way."""
+    def _spellings(self, folder: str) -> dict[str, str | None]:
+        """By key, the only entry that has it. An image also goes by its name without the extension."""
         if folder not in self._by_spelling:
             spellings = self._by_spelling[folder] = {}
             for entry in self._list(folder):
-                key = _spelling_key(entry)
-                spellings[key] = None if key in spellings else entry
-        return self._by_spelling[folder].get(_spelling_key(name))
+                for key in (_spelling_key(entry), *[_stem_key(entry.rpartition(".")[0])] * is_image_name(entry)):
+                    spellings[key] = None if key in spellings else entry
+        return self._by_spelling[folder]
+
+
+def _stem_key(stem: str) -> str:
+    # A spreadsheet drops the zeros before a number. No other key starts with a slash.
+    return "/" + (stem.lstrip("0") if stem.isdecimal() else stem.casefold())
 
 
 def _spelling_key(name: str) -> str:

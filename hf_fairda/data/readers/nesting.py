@@ -1,7 +1,9 @@
 """Tell which level of a tree of folders, on disk or in an archive, holds the classes."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
+from typing import NoReturn
 
 from datasets import Dataset
 
@@ -11,6 +13,13 @@ from hf_fairda.errors import FairDAError, listed
 
 Folder = tuple[str, ...]
 SPLIT_NAMES = {"train", "training", "test", "testing", "val", "valid", "validation", "eval", "dev"}
+_UNLABELLED = {"unlabeled", "unlabelled", "unsorted"}
+_PART_WORDS = {
+    *(*SPLIT_NAMES, *_UNLABELLED, "labeled", "labelled", "holdout", "pred", "predict", "seg", "set", "split", "fold"),
+    *("image", "images", "img", "imgs", "data", "dataset", "docs", "doc", "figures", "assets", "samples", "examples"),
+    *("masks", "annotations", "labels", "thumbnails", "raw", "processed", "source", "target"),
+}
+_FEW_GROUPS = 4
 _SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN"}
 MAX_DEPTH = 64
 
@@ -37,7 +46,8 @@ def list_by_folder(images: Dataset, folders: Sequence[Folder], root: str, labels
     if level is None:
         problem = f"The folders ({listed(names)}) are not the source's classes, so the images count as unlabelled."
         return Listing(images, [None] * len(folders), [problem] if len(names) > 1 else [])
-    return Listing(images, [folder[level] if len(folder) > level else None for folder in folders])
+    named = {name: None if class_key(name) in _UNLABELLED else name for name in _names_at(distinct, level)}
+    return Listing(images, [named[folder[level]] if len(folder) > level else None for folder in folders])
 
 
 def _names_at(folders: set[Folder], level: int) -> set[str]:
@@ -69,19 +79,39 @@ def _level_of_known_classes(folders: set[Folder], top: int, known: set[str]) -> 
     return best
 
 
+def is_split(name: str) -> bool:
+    """Also with a number or a second word, as in `test1` and `seg_train`."""
+    words = re.findall("[a-z]+", name.lower())
+    return not SPLIT_NAMES.isdisjoint(words) and _PART_WORDS.issuperset(words)
+
+
+def _is_part(name: str) -> bool:
+    """Of a dataset: a split, or a folder named for the kind of its files."""
+    words = re.findall("[a-z]+", name.lower())
+    return bool(words) and _PART_WORDS.issuperset(words)
+
+
 def _refuse_groups_above_classes(folders: set[Folder], level: int, root: str) -> None:
-    """Splits or domains above the classes would otherwise be learnt as the classes."""
+    """Splits, domains or other parts of a dataset would otherwise be learnt as the classes."""
     groups = sorted(_names_at(folders, level))
     nested = [folder[level:] for folder in folders if len(folder) > level + 1]
-    parents = {folder[0] for folder in nested}
     below = Counter(tuple(map(class_key, folder[1:])) for folder in nested)
-    repeated = [keys for keys, count in below.items() if count > 1 and keys[0] not in SPLIT_NAMES]
-    are_splits = bool(parents) and all(class_key(group) in SPLIT_NAMES for group in groups)
-    if are_splits or len(repeated) > 1:
+    repeated = [keys for keys, count in below.items() if count > 1 and not (is_split(keys[0]) or _is_part(keys[-1]))]
+    children = Counter(group for group, child in {folder[:2] for folder in nested} if not _is_part(child))
+    branching = [group for group, count in children.items() if count > 1]
+    # Every class may have a folder for each patient or day. Where few have, they are what holds the classes.
+    with_own_images = {folder[level] for folder in folders if len(folder) == level + 1}
+    few = len(groups) <= _FEW_GROUPS and 2 * len(branching) <= len(groups) and set(branching) - with_own_images
+    lone_part = len(branching) < len(groups) and any(map(_is_part, branching))
+    if len(groups) > 1 and (all(map(_is_part, groups)) or len(repeated) > 1 or few or lone_part):
         wrappers = next(folder[:level] for folder in folders if len(folder) > level)
-        example = min(parents, key=lambda group: (not class_key(group).startswith("train"), group))
-        raise FairDAError(
-            f"The folders in {root} ({listed(groups)}) look like splits or domains, with the classes below "
-            f"them. Pass one of them, such as {'/'.join((root, *wrappers, example))}. "
-            "If they are the classes, list the images in a CSV with the columns path and label."
-        )
+        refuse_groups(root, wrappers, groups, branching)
+
+
+def refuse_groups(root: str, wrappers: Folder, groups: Sequence[str], with_classes: Sequence[str] = ()) -> NoReturn:
+    example = min(with_classes or groups, key=lambda group: ("train" not in group.lower(), group))
+    raise FairDAError(
+        f"The folders in {root} ({listed(groups)}) look like splits, domains or other parts of a dataset, and not "
+        f"like classes. Pass the one that has the labelled images, such as {'/'.join((root, *wrappers, example))}. "
+        "If they are the classes, list the images in a CSV with the columns path and label."
+    )

@@ -11,7 +11,7 @@ from hf_fairda.data.readers.datasets import download, read_dataset
 from hf_fairda.data.readers.folders import read_folder
 from hf_fairda.data.readers.list_paths import split_path
 from hf_fairda.data.readers.listing import Listing
-from hf_fairda.data.readers.lists import read_columns, read_list
+from hf_fairda.data.readers.lists import paths_and_columns, read_list, read_paths_table
 from hf_fairda.data.readers.nesting import is_clutter
 from hf_fairda.data.storage import read_column, take_rows
 from hf_fairda.errors import FairDAError, counted
@@ -54,7 +54,9 @@ class BenchmarkDomain:
         if self._folder is None:
             listing = self._read_hub_copy(split, file)
         else:
-            listing = read_list(file, self._folder, labels) if file else read_folder(self._folder, None)
+            listing = (
+                read_list(read_paths_table(file), self._folder, labels) if file else read_folder(self._folder, None)
+            )
         if benchmark.classes:
             wanted = set(benchmark.classes)
             listing = _only(listing, [name is not None and class_key(name) in wanted for name in listing.classes])
@@ -80,14 +82,14 @@ class BenchmarkDomain:
         dataset = take_rows(dataset, [row for row, name in enumerate(domains) if name in ours])
         if file:
             rows = {_tail(path): row for row, path in enumerate(read_column(dataset, "image_path").to_pylist())}
-            wanted = [_tail(path) for path in read_columns(file)[0]]
+            wanted = [_tail(path) for path in paths_and_columns(read_paths_table(file))[0]]
             if missing := [path for path in wanted if path not in rows]:
                 raise FairDAError(
                     f"The Hub copy's {split} split lacks {counted(len(missing), 'image')} of {file}, "
                     f"such as {missing[0]}. Unpack the images from {self._benchmark.homepage} under --data_root."
                 )
             dataset = take_rows(dataset, [rows[path] for path in wanted])
-        return read_dataset(dataset)
+        return read_dataset(dataset, None)
 
     def _find_lists(self, by_key: dict[str, Path]) -> dict[str, Path]:
         """The lists by split. DomainNet-40's own come before the full ones."""

@@ -93,6 +93,7 @@ def build_model(
     for name in ("gradient_checkpointing", "activation_checkpointing"):
         if getattr(args, name, False):
             backbone.checkpoint_activations()
+            backbone.checkpoints_activations = True
             setattr(args, name, False)
     if args.ddp_find_unused_parameters is None:
         # Some transformers encoders have parameters that classification never uses, such as a mask token.

@@ -30,3 +30,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], digits: in
     for row in rows:
         cells = (f"{cell:.{digits}f}" if isinstance(cell, float) else str(cell) for cell in row)
         print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def spread(paths: list[str], count: int) -> list[str]:
+    return paths[:: max(1, len(paths) // count)][:count]

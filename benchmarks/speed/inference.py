@@ -1,55 +1,64 @@
-"""Times `predict` and feature extraction against transformers' pipeline, on the same export and image files."""
+"""Times `predict` against transformers' pipeline and ONNX Runtime, on one export and the same image files."""
 
+import argparse
 import os
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import torch
 from PIL import Image
 
-from benchmarks.harness import isolated, office31_parser, print_table
+from benchmarks.harness import isolated, print_table, spread
 
-BATCH_SIZES = (1, 2, 4, 8, 16)
-PIPELINE_IMAGES = 32
-
-
-def export(backbone: str, image: str, folder: Path) -> None:
-    from hf_fairda import load_model
-    from hf_fairda.models.export.writing import export_model
-
-    export_model(load_model(backbone, ["a", "b"]), folder, [Path(image).read_bytes()])
+ON_GPU = torch.cuda.is_available()
+BATCH_SIZES, PEER_IMAGES = ((32, 128), 512) if ON_GPU else ((1, 4, 8), 24)
 
 
-def ours(folder: Path, paths: list[str], work: str) -> float:
-    """From an empty cache. Checking the files, preparing the encoder and writing the result are on the clock."""
-    os.environ["FAIRDA_CACHE"] = tempfile.mkdtemp(dir=folder)
+def ours(model: Path, paths: list[str], exact: bool) -> tuple[float, Any]:
+    """Checking the files, preparing the encoder and making the table are on the clock, and loading is not."""
+    if exact:
+        os.environ["FAIRDA_FAST_PATHS"] = "0"
     from hf_fairda import load_model
     from hf_fairda.data.storage import from_files
-    from hf_fairda.features.rows import DomainImages
-    from hf_fairda.features.store import FeatureStore
     from hf_fairda.runs.prediction import Prediction
     from hf_fairda.runtime.devices import Runtime
 
-    model, images, started = load_model(folder), from_files(paths), time.perf_counter()
-    if work == "predict":
-        Prediction(model, images, None, Runtime.best()).write(folder / "predictions.csv")
-    else:
-        FeatureStore(model.backbone, Runtime.best()).cached(DomainImages(images))
-    return len(paths) / (time.perf_counter() - started)
+    loaded, images, runtime, started = load_model(model), from_files(paths), Runtime.best(), time.perf_counter()
+    table = Prediction(loaded, images, None, runtime).frame()
+    return len(paths) / (time.perf_counter() - started), table
 
 
-def best_pipeline_rate(folder: Path, paths: list[str], dtype: str) -> float:
+def best_rate(classify: Callable[[list[str]], object], paths: list[str]) -> float:
     """Warm, at the best of the batch sizes."""
-    from transformers import pipeline
-
-    classify, rates = pipeline("image-classification", model=str(folder), dtype=dtype), []
+    rates = []
     for size in BATCH_SIZES:
-        classify(paths[:size], batch_size=size)
+        classify(paths[:size])
         started = time.perf_counter()
-        classify(paths, batch_size=size)
+        for start in range(0, len(paths), size):
+            classify(paths[start : start + size])
         rates.append(len(paths) / (time.perf_counter() - started))
     return max(rates)
+
+
+def pipeline_rate(model: Path, paths: list[str], dtype: str) -> float:
+    from transformers import pipeline
+
+    classify = pipeline("image-classification", model=str(model), dtype=dtype)
+    return best_rate(lambda batch: classify(batch, batch_size=len(batch)), paths)
+
+
+def onnx_rate(model: Path, paths: list[str], folder: Path) -> float:
+    import onnxruntime
+
+    from hf_fairda.models.export.onnx_client import classify
+    from hf_fairda.runs.onnx import export_onnx
+
+    export_onnx(str(model), folder / "model.onnx", paths[0])
+    session = onnxruntime.InferenceSession(folder / "model.onnx")
+    return best_rate(lambda batch: classify(session, batch), paths)
 
 
 def enlarged(paths: list[str], folder: Path) -> list[str]:
@@ -60,29 +69,27 @@ def enlarged(paths: list[str], folder: Path) -> list[str]:
     return copies
 
 
-def spread(paths: list[str], count: int) -> list[str]:
-    return paths[:: max(1, len(paths) // count)][:count]
-
-
 def main() -> None:
-    parser = office31_parser(__doc__)
-    parser.add_argument("--backbones", nargs="+", default=["timm/resnet50.tv_in1k", "facebook/dinov2-base"])
-    parser.add_argument("--images", type=int, default=512, help=f"the pipeline gets {PIPELINE_IMAGES} of them")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", type=Path, help="a run's model/")
+    parser.add_argument("data", type=Path, help="a folder of images")
+    parser.add_argument("--images", type=int, default=4096 if ON_GPU else 512, help=f"peers get {PEER_IMAGES} of them")
     parser.add_argument("--photos", action="store_true", help="enlarge the images to 12 megapixels")
-    parser.add_argument("--pipeline_dtypes", nargs="+", default=["float32", "bfloat16"])
+    parser.add_argument("--pipeline_dtypes", nargs="*", default=["float32"])
     args = parser.parse_args()
-    paths = spread(sorted(map(str, args.office31.resolve().rglob("*.jpg"))), args.images)
-    rows: list[list[Any]] = []
+    paths = spread(sorted(str(path) for path in args.data.resolve().rglob("*") if path.is_file()), args.images)
     with tempfile.TemporaryDirectory() as name:
         paths = enlarged(paths, Path(name)) if args.photos else paths
-        for backbone in args.backbones:
-            folder, sample = Path(name, backbone), spread(paths, PIPELINE_IMAGES)
-            isolated(export, backbone, paths[0], folder)
-            rates = [isolated(ours, folder, paths, work)[0] for work in ("predict", "features")]
-            theirs = [isolated(best_pipeline_rate, folder, sample, dtype)[0] for dtype in args.pipeline_dtypes]
-            rows.append([backbone, *rates, *(f"{rate:.1f} ({min(rates) / rate:.1f}x)" for rate in theirs)])
-    pipelines = (f"pipeline, {dtype} (our slower rate over it)" for dtype in args.pipeline_dtypes)
-    print_table(["Images/s", "predict", "Feature extraction", *pipelines], rows)
+        (rate, table), (exact_rate, exact) = (isolated(ours, args.model, paths, off)[0] for off in (False, True))
+        rates, sample = {"predict": rate, "predict, no fast paths": exact_rate}, spread(paths, PEER_IMAGES)
+        for dtype in args.pipeline_dtypes:
+            rates[f"pipeline, {dtype}"] = isolated(pipeline_rate, args.model, sample, dtype)[0]
+        if not ON_GPU:
+            rates["ONNX Runtime, float32"] = isolated(onnx_rate, args.model, sample, Path(name))[0]
+    print_table(["", "Images/s", "predict is faster by"], ([key, one, rate / one] for key, one in rates.items()), 2)
+    moved = (table.confidence.astype(float) - exact.confidence.astype(float)).abs()
+    print(f"\nThe fast paths changed {(table.prediction != exact.prediction).sum()} of {len(table)} predictions,")
+    print(f"and the confidence by {moved.mean():.4f} on average and {moved.max():.3f} at most.")
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from .priors import sharpness_for
 from .sampling import balanced_rows, sample_rows, sample_with
 from .settings import FairEMSettings
 from .sources import GUESSED, TAUGHT, balanced_in_domains
+from .sufficiency import enough_rows, first_rows
 from .summary import Summary
 
 __all__ = [
@@ -30,6 +31,8 @@ __all__ = [
     "balanced_in_domains",
     "balanced_rows",
     "centred",
+    "enough_rows",
+    "first_rows",
     "fit_probe",
     "sample_rows",
     "sample_with",

@@ -17,6 +17,7 @@ from hf_fairda.models.heads import Head
 from hf_fairda.models.preprocessing import Preprocessing
 from hf_fairda.runtime.devices import Runtime
 from hf_fairda.runtime.folding import fold_batch_norms
+from hf_fairda.runtime.int8 import can_quantize, quantize
 from hf_fairda.runtime.memory import keeping_freed_memory
 from hf_fairda.runtime.packing import can_pack, pack_weights
 from hf_fairda.runtime.progress import image_bar
@@ -68,7 +69,7 @@ class Encoder:
     """A backbone prepared for inference. It is valid until the backbone's weights change."""
 
     def __init__(self, backbone: Backbone, runtime: Runtime, prompts: Tensor | None = None) -> None:
-        self.runtime, self.preprocessing = runtime, backbone.preprocessing
+        self.runtime, self.preprocessing, self._given = runtime, backbone.preprocessing, backbone
         self.prompts = None if prompts is None else prompts.detach().to(runtime.device)
         self.on_cpu = runtime.device.type == "cpu"
         height, width = self.preprocessing.size
@@ -81,6 +82,13 @@ class Encoder:
         self.backbone.to(memory_format=torch.channels_last)
         if can_pack(runtime):
             pack_weights(self.backbone)
+
+    def in_int8(self, examples: Tensor) -> "Encoder | None":
+        """A faster, approximate twin for pixels like `examples`, where this machine and backbone have one."""
+        if not can_quantize(self.runtime):
+            return None
+        twin = Encoder(self._given, self.runtime, self.prompts)
+        return twin if quantize(twin.backbone, self.preprocessing.normalize(examples), self.prompts) else None
 
     def __call__(self, view: Callable[[int], Tensor], rows: Sequence[int]) -> Iterator[Tensor]:
         """fp32 features of `view(row)` for each row, on the CPU, a batch at a time and in order."""

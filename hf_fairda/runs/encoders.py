@@ -14,6 +14,7 @@ from hf_fairda.fairem import FairEM
 from hf_fairda.methods.base import Method
 from hf_fairda.models.classifier import ImageClassifier
 from hf_fairda.runs.again import recalled_committee
+from hf_fairda.runtime.fast_paths import switched_on
 from hf_fairda.training.committee import THOROUGH, Committee, Loader
 from hf_fairda.training.data import TrainingData
 from hf_fairda.training.memory import as_memory
@@ -59,6 +60,9 @@ def choose_encoders(
         encoders = Encoders(model, committee, {"teacher": []}, notes)
         return _consult(encoders, [model, *others.values()] if others else [], others)
 
+    takes_steps = not run.freeze_backbone or args.max_steps > 0 or args.num_train_epochs
+    if method.labeller() and not takes_steps and switched_on():
+        committee.source_rows = committee.trial_rows
     backbone = (method.usual_backbone or AUTO) if run.backbone == AUTO else run.backbone
     asked = run.teacher or []
     named = [] if backbone == AUTO else [exportable.named(backbone)]
@@ -84,7 +88,16 @@ def _consult(encoders: Encoders, teachers: Sequence[ImageClassifier], chosen: di
     model, committee, data = encoders.model, encoders.committee, encoders.committee.data
     # `auto` has spoken for its own. A backbone that is fine-tuned spends its time on steps.
     unannounced = [one for one in (*[model] * model.frozen, *teachers) if one not in chosen.values() or data.earlier]
-    committee.announce(list(dict.fromkeys(one.backbone for one in unannounced)))
+    committee.announce([one.backbone for one in unannounced])
+    if first := committee.source_rows:
+        committee.settle_source_rows([one.backbone for one in teachers or [model]], model.backbone)
+        if committee.source_rows:
+            encoders.notes.append(
+                f"Source: The fit uses {committee.source_rows:,} of the images, since more would hardly change a "
+                "prediction. FAIRDA_FAST_PATHS=0 uses all."
+            )
+        if (committee.source_rows or int(data.source_counts.sum())) > first:
+            committee.announce([one.backbone for one in (model, *teachers)], ", as more of the source is needed")
     if judges := [one.backbone for one in teachers or chosen.values()]:
         labelling = committee.label(judges)
         data = replace(data, judgement=(labelling, Basis.ENCODERS if chosen or len(judges) > 1 else Basis.BACKBONE))

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 import datasets
 import numpy as np
-import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
@@ -21,7 +20,8 @@ from hf_fairda.data.stream import CHUNK_ROWS, Stream
 from hf_fairda.errors import FairDAError, listed
 from hf_fairda.evaluation.prediction_file import PredictionRow, prediction_columns, prediction_rows, write_predictions
 from hf_fairda.evaluation.results import Results
-from hf_fairda.features.encoder import Encoder, encode, logits_from
+from hf_fairda.features.checked import CheckedClassifier
+from hf_fairda.features.encoder import Encoder, logits_from
 from hf_fairda.features.rows import DomainImages
 from hf_fairda.models.classifier import ImageClassifier, load_model
 from hf_fairda.runtime.devices import Runtime
@@ -38,15 +38,13 @@ class Pipeline:
 
     def __init__(self, model: ImageClassifier, runtime: Runtime) -> None:
         self.model = model
-        self._encoder = Encoder(model.backbone, runtime, model.head.visual_prompts())
-        self._head, self._temper = model.head.for_inference(), tempering(model)
+        head, temper = model.head.for_inference(), tempering(model)
+        encoder = Encoder(model.backbone, runtime, model.head.visual_prompts())
+        self._classifier = CheckedClassifier(encoder, lambda features: temper(logits_from(head, features), features))
 
-    def logits(self, images: DomainImages, bar: tqdm | None = None) -> Iterator[Tensor]:
-        """Yield the logits a batch at a time, in the dataset's order. A `bar` of the caller's shows the progress."""
-        for features in encode(self._encoder, images, images.dataset_rows().tolist(), quiet=bar is not None):
-            yield self._temper(logits_from(self._head, features), features)
-            if bar is not None:
-                bar.update(len(features))
+    def logits(self, images: DomainImages, bar: tqdm) -> Tensor:
+        """Give [N, C] in the dataset's order."""
+        return images.restore(self._classifier.logits(images, bar))
 
     def __call__(self, inputs: Any, top_k: int | None = 5) -> Any:
         """Classify a path, a PIL image or a list of them, and give each its `top_k` labels and scores."""
@@ -56,7 +54,8 @@ class Pipeline:
         ]
         dataset = datasets.Dataset.from_dict({"image": items}, datasets.Features(image=datasets.Image()))
         labels = self.model.labels
-        top = torch.cat(list(self.logits(DomainImages(dataset, self.model.scales)))).softmax(1).sort(descending=True)
+        with image_bar(len(items), "Predicting") as bar:
+            top = self.logits(DomainImages(dataset, self.model.scales), bar).softmax(1).sort(descending=True)
         answers = [
             [{"label": labels[index], "score": score} for index, score in zip(indices, scores, strict=True)][:top_k]
             for indices, scores in zip(top.indices.tolist(), top.values.tolist(), strict=True)
@@ -102,7 +101,7 @@ class Prediction:
         self.unreadable: list[str] = []
         self.count = 0
 
-    def _chunks(self) -> Iterator[tuple[DomainImages, Iterator[Tensor], np.ndarray]]:
+    def _chunks(self) -> Iterator[tuple[DomainImages, Tensor, np.ndarray]]:
         """With their logits and labels, both in the dataset's order."""
         check = ReadabilityCheck(remembers=self._stream.size <= CHUNK_ROWS)
         with image_bar(self._stream.size, "Predicting") as bar:
@@ -120,7 +119,7 @@ class Prediction:
 
     def _rows(self, top_k: int) -> Iterator[PredictionRow]:
         for images, logits, labels in self._chunks():
-            yield from prediction_rows(images, logits, self._names, images.arrange(labels), top_k)
+            yield from prediction_rows(images, [logits], self._names, images.arrange(labels), top_k)
 
     def write(self, path: Path, top_k: int = 1) -> None:
         top_k = checked_top_k(top_k, self._names)
@@ -139,7 +138,7 @@ class Prediction:
         if not self._labelled:
             raise FairDAError("These images have no labels among the model's classes. Use `hf-fairda predict`.")
         check_worst_n(worst_n, self._stream.classes)
-        pairs = [(torch.cat([batch.argmax(1) for batch in logits]), ids) for _, logits, ids in self._chunks()]
+        pairs = [(logits.argmax(1), ids) for _, logits, ids in self._chunks()]
         predictions, labels = map(np.concatenate, zip(*pairs, strict=True))
         unscored = int((labels < 0).sum())
         note = f"Images that taught or have no known class, left out of the scores: {unscored:,}."

@@ -9,10 +9,13 @@ from hf_fairda.runtime.fast_paths import usable
 _NO_ACTIVATION = ("none", [], "")  # type: ignore[var-annotated]
 
 
+def is_x86(runtime: Runtime) -> bool:
+    return runtime.device.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+
+
 def can_pack(runtime: Runtime) -> bool:
-    x86 = runtime.device.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX")
     native = runtime.dtype == torch.float32 or (runtime.dtype == torch.bfloat16 and has_native_bf16(runtime.device))
-    return x86 and native and usable(_packed_layers_agree, runtime.dtype)
+    return is_x86(runtime) and native and usable(_packed_layers_agree, runtime.dtype)
 
 
 @torch.no_grad()
@@ -26,8 +29,10 @@ def _packed_layers_agree(dtype: torch.dtype) -> bool:
 
 def pack_weights(model: nn.Module) -> None:
     """For inference with fixed weights. The layers stay in place, since some models read a layer's weight directly."""
+    # With only AVX2, the stock fp32 product is a tenth faster than oneDNN's.
+    wide_vectors = torch.backends.cpu.get_cpu_capability() != "AVX2"
     for layer in model.modules():
-        if type(layer) is nn.Linear:
+        if type(layer) is nn.Linear and (wide_vectors or layer.weight.dtype != torch.float32):
             layer.forward = _PackedLinear(layer)  # type: ignore[method-assign]
         elif type(layer) is nn.Conv2d and layer.padding_mode == "zeros" and not isinstance(layer.padding, str):
             layer.forward = _PackedConvolution(layer)  # type: ignore[method-assign]

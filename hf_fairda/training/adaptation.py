@@ -63,13 +63,15 @@ class Adaptation:
         if not self.args.max_steps and (idle := idle_settings(args, self.schedule)):
             note = f"This run takes no steps, so it does not use {', '.join(idle)}. --max_steps adds some."
             self.findings = self.findings | {"notes": [*self.findings.get("notes", []), note]}
+        self._offered = data
         if not self.args.max_steps:
             of_sources, borrowed = (
                 mask.nonzero()[:, 0] for mask in (data.source_domains >= 0, data.source_domains < 0)
             )
             fitted = of_sources[method.fitted_source_rows(data.source_labels[of_sources])]
-            data = data.with_source_rows(torch.cat([fitted, borrowed]))
-        self.data = data
+            self._offered = data.with_source_rows(torch.cat([fitted, borrowed]))
+        rows = self._committee.source_rows
+        self.data = data = data.with_few_source_rows(rows) if rows else self._offered
         given_head = copy.deepcopy(model.head.for_inference()).to(self.args.device)
         self._given = model.with_parts(model.backbone.light_copy(trainable=True), given_head)
         self.module = build_model(self._given, method, self.data, self.args, steps_per_epoch)
@@ -90,7 +92,7 @@ class Adaptation:
     @cached_property
     def identity(self) -> dict[str, Any]:
         """What a run must share with a checkpoint to resume from it."""
-        args, backbone, data = self.args, self._given.backbone, self.data
+        args, backbone, data = self.args, self._given.backbone, self._offered
         identity = data.identity() | {
             "classes": self.class_names,
             "method": self.method.full_name,

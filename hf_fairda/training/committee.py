@@ -5,9 +5,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from torch import Tensor
+from torch.nn import functional as F
 
 from hf_fairda.evaluation.results import BackboneChoice
-from hf_fairda.fairem import ENOUGH_COVERAGE, Encoded, FairEM, Labelling, Summary, balanced_in_domains, sample_with
+from hf_fairda.fairem import ENOUGH_COVERAGE, Encoded, FairEM, Labelling, Summary, enough_rows, first_rows, sample_with
 from hf_fairda.features.forecast import announce
 from hf_fairda.features.joined import joined
 from hf_fairda.features.names import zero_shot
@@ -27,10 +28,11 @@ class Candidate(NamedTuple):
     crops: bool = True
 
 
-QUICK = (Candidate("facebook/dinov2-small", "Apache-2.0"), Candidate("timm/vit_base_patch32_clip_224.openai", "MIT"))
+CLIP, DINO = Candidate("timm/vit_base_patch32_clip_224.openai", "MIT"), Candidate("facebook/dinov2-small", "Apache-2.0")
+QUICK = (DINO, CLIP)
 THOROUGH = Candidate("google/siglip2-base-patch16-224", "Apache-2.0", crops=False)
 _TRIAL_ROWS, _TRIAL_ROWS_PER_CLASS = 600, 16
-_ENOUGH_AGREEMENT = 0.95
+_CLEAR_TRANSFER, _ENOUGH_AGREEMENT = 0.8, 0.95
 _LEAST_WEIGHT = 0.05
 _THOROUGH_EDGE = 1.1
 _UNTUNED_SHARE = 0.6
@@ -71,6 +73,8 @@ class Committee:
     runtime: Runtime
     quiet: bool = False
     announces: bool = False
+    #: How many of the sources' rows are encoded, where fewer do than the solver would take.
+    source_rows: int | None = None
     _stores: dict[Backbone, FeatureStore] = field(default_factory=dict)
     _labellings: dict[tuple[object, ...], Labelling] = field(default_factory=dict)
 
@@ -86,11 +90,11 @@ class Committee:
         """Say how long these will take over both domains."""
         if self.announces:
             data = self._sampled()
-            announce(list(map(self.store, backbones)), joined([data.source, data.target]), remark)
+            announce(list(map(self.store, dict.fromkeys(backbones))), joined([data.source, data.target]), remark)
 
-    def label(self, backbones: Sequence[Backbone], rows: int | None = None) -> Labelling:
-        """Label the whole target, or for a trial a sample of `rows` from each domain."""
-        data = self._sampled(rows)
+    def label(self, backbones: Sequence[Backbone], trial: int | None = None) -> Labelling:
+        """Label the whole target, or as a `trial` a sample of it by that many source rows."""
+        data = self._sampled(trial)
         if (key := (frozenset(backbones), len(data.source), len(data.target))) not in self._labellings:
             self._labellings[key] = self._label([self._encoded(backbone, data) for backbone in backbones], data)
         return self._labellings[key]
@@ -113,13 +117,37 @@ class Committee:
         source, target = data.source_features(store), store.cached(data.target)
         return labelling.summary(source, data.source_labels, data.source_domains, target)
 
-    def _sampled(self, rows: int | None = None) -> TrainingData:
-        data = self.data
-        limit = self.solver.max_rows if rows is None else rows * len(data.source_domains.clamp(min=0).unique())
-        data = data.with_source_rows(balanced_in_domains(data.source_labels, data.source_domains, limit))
-        if rows is None:
+    @property
+    def trial_rows(self) -> int:
+        """Of the sources."""
+        return first_rows(self._available_rows, len(self.prompts), len(self.data.source_domains.clamp(min=0).unique()))
+
+    @property
+    def _available_rows(self) -> int:
+        return min(self.solver.max_rows, int((self.data.source_domains >= 0).sum()))
+
+    def settle_source_rows(self, judges: Sequence[Backbone], exported: Backbone) -> None:
+        """Take only as many as still change what a head on `exported` predicts for the target."""
+        rows, self.source_rows = self.trial_rows, None
+        if rows == self._available_rows or self.label(judges, rows).coverage < ENOUGH_COVERAGE:
+            return  # A partial target says nothing of the classes that it lacks.
+
+        def predicted(rows: int) -> Tensor:
+            data, store = self._sampled(rows), self.store(exported)
+            source, sample = data.source_features(store), store.cached(data.target)
+            head = self.solver.fit_head(
+                source, data.source_labels, sample, self.label(judges, rows), data.source_domains
+            )
+            return F.linear(store.cached(self.data.target), *head).argmax(1)
+
+        enough = from_all(enough_rows(self._available_rows, rows, predicted(rows), predicted(rows // 2)))[0]
+        self.source_rows = enough if enough < self._available_rows else None
+
+    def _sampled(self, trial: int | None = None) -> TrainingData:
+        data = self.data.with_few_source_rows(trial or self.source_rows or self.solver.max_rows)
+        if trial is None:
             return data
-        some = sample_with(data.taught >= 0, rows)
+        some = sample_with(data.taught >= 0, max(_TRIAL_ROWS, _TRIAL_ROWS_PER_CLASS * len(self.prompts)))
         return data.with_target(data.target.select(some), data.taught[some])
 
     def _label(self, encoders: Sequence[Encoded], data: TrainingData) -> Labelling:
@@ -139,18 +167,25 @@ class Committee:
     ) -> tuple[dict[str, ImageClassifier], BackboneChoice]:
         """Try the candidates on a sample, and give those worth keeping by name, the best first.
 
-        The slow one joins unless the quick ones agree, and always where the user has `described` the classes. It is
-        also taken where the target has too few images or classes to compare by.
+        Each joins only where those before it leave doubt. The slow one always does where the user has `described` the
+        classes, and where the target has too few images or classes to compare by.
         """
-        rows = max(_TRIAL_ROWS, _TRIAL_ROWS_PER_CLASS * len(self.prompts))
-        models = {candidate: load(candidate) for candidate in QUICK}
-        self.announce([model.backbone for model in models.values()], ", and a larger one may follow")
-        trial = self.label([model.backbone for model in models.values()], rows)
-        agreement = trial.agreement
-        if described or agreement < _ENOUGH_AGREEMENT or trial.coverage < ENOUGH_COVERAGE:
-            models[THOROUGH] = load(THOROUGH)
-            self.announce([model.backbone for model in models.values()])
-            trial = self.label([model.backbone for model in models.values()], rows)
+        models: dict[Candidate, ImageClassifier] = {}
+
+        def trial_with(candidate: Candidate) -> Labelling:
+            models[candidate] = load(candidate)
+            self.announce([model.backbone for model in models.values()], ", and more may follow" * (len(models) < 3))
+            return self.label([model.backbone for model in models.values()], self.trial_rows)
+
+        def is_clear(trial: Labelling) -> bool:
+            return max(trial.transfers) >= _CLEAR_TRANSFER and trial.coverage >= ENOUGH_COVERAGE
+
+        if is_clear(trial := trial_with(CLIP)) and not described:
+            trial = trial_with(DINO)
+        if DINO not in models or trial.agreement < _ENOUGH_AGREEMENT or not is_clear(trial):
+            trial = trial_with(THOROUGH)
+        if DINO not in models and not is_clear(trial):
+            trial = trial_with(DINO)
         entries = zip(trial.weights, trial.transfers, models, strict=True)
         ranked = sorted(entries, key=lambda entry: -standing(entry[2], entry[1]))
         if not (compared := trial.coverage >= ENOUGH_COVERAGE):
@@ -162,8 +197,8 @@ class Committee:
                 {"name": one.name, "licence": one.licence, "transfer": transfer, "weight": weight, "kept": one in kept}
                 for weight, transfer, one in ranked
             ],
-            "skipped": [] if THOROUGH in models else [THOROUGH.name],
-            "agreement": agreement,
+            "skipped": [one.name for one in (*QUICK, THOROUGH) if one not in models],
+            "agreement": trial.agreement,
             "compared": compared,
         }
         return {one.name: models[one] for one in kept}, choice

@@ -14,7 +14,7 @@ from hf_fairda.data.blanks import blank_images
 from hf_fairda.data.labels import UNLABELLED, labels_of, unknown_id
 from hf_fairda.errors import FairDAError
 from hf_fairda.evaluation.judge import Basis
-from hf_fairda.fairem import ENOUGH_COVERAGE, GUESSED, TAUGHT, Earlier, Labelling
+from hf_fairda.fairem import ENOUGH_COVERAGE, GUESSED, TAUGHT, Earlier, Labelling, balanced_in_domains
 from hf_fairda.features.joined import joined
 from hf_fairda.features.rows import DomainImages, paired_domains
 from hf_fairda.features.store import FeatureStore
@@ -80,6 +80,9 @@ class TrainingData:
             return self
         labels, domains = self.source_labels[rows], self.source_domains[rows]
         return replace(self, source=self.source.select(rows), source_labels=labels, source_domains=domains)
+
+    def with_few_source_rows(self, limit: int) -> Self:
+        return self.with_source_rows(balanced_in_domains(self.source_labels, self.source_domains, limit))
 
     def with_target(self, target: DomainImages, taught: Tensor | None = None) -> Self:
         taught = torch.full((len(target),), UNLABELLED) if taught is None else taught

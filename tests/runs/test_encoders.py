@@ -60,6 +60,17 @@ def test_the_slow_encoder_is_not_even_loaded_where_the_quick_ones_agree(run, tmp
     assert adapted.results["run"]["auto"]["skipped"] == [THOROUGH.name] and "was not needed" in repr(adapted)
 
 
+@pytest.mark.parametrize(("transfers", "skipped"), [([0.7, 0.9], [QUICK[0].name]), ([0.7, 0.7, 0.7], [])])
+def test_a_third_encoder_joins_only_where_two_leave_doubt(run, monkeypatch, transfers, skipped):
+    label = committee.Committee.label
+
+    def with_transfers(self, models, rows=None):
+        return label(self, models, rows)._replace(transfers=transfers[: len(models)])
+
+    monkeypatch.setattr(committee.Committee, "label", with_transfers)
+    assert run().results["run"]["auto"]["skipped"] == skipped
+
+
 def test_a_target_too_small_to_compare_by_gets_the_strongest_encoder(run, domains):
     adapted = run(target=domains[1])
     assert adapted.results["run"]["auto"]["encoders"][0]["name"] == THOROUGH.name and "too few" in repr(adapted)
@@ -119,7 +130,7 @@ def test_descriptions_reach_a_backbone_that_reads_no_text(run, tmp_path):
     (tmp_path / "prompts.csv").write_text("class,prompt\nblue,a sky\n")
     with pytest.raises(FairDAError, match="teachers"):
         run("out", resume_from_checkpoint=True, **options)
-    assert not run(class_prompts={"*": "a {} sky"}).results["run"]["auto"]["skipped"]
+    assert THOROUGH.name not in run(class_prompts={"*": "a {} sky"}).results["run"]["auto"]["skipped"]
 
 
 def test_auto_teaches_from_python_and_is_no_models_name(hub_stand_ins, domains):

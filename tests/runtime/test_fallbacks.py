@@ -33,7 +33,8 @@ def test_a_run_gives_the_same_model_without_torchs_private_names(trainer_for, mo
     usual = logits()
     fast_paths._passes.cache_clear()
     monkeypatch.delattr(torch.cpu, "_is_avx512_bf16_supported")
-    monkeypatch.setattr(torch.ops.mkldnn, "_linear_pointwise", missing, raising=False)
+    for name in ("_linear_pointwise", "_convolution_pointwise"):
+        monkeypatch.setattr(torch.ops.mkldnn, name, missing, raising=False)
     monkeypatch.setattr(recompute, "_saved", missing)
     assert FairDAArguments(use_cpu=True).bf16 is False and not packing.can_pack(Runtime(CPU, torch.float32))
     assert isinstance(recompute.recomputing_cheap_activations(), nullcontext)

@@ -43,11 +43,17 @@ def main() -> None:
             folder,
             "--overwrite_output_dir",
         ]
-        seconds("-m", "hf_fairda", "train", *run)  # Fills the cache.
+        seconds("-m", "hf_fairda", "train", *run, "--method", "cdan", "--max_steps", 1)  # Fills the cache.
         for method in ("fairem", "cdan", "centroida"):
             rows.append(
                 (f"`hf-fairda train --method {method}`", seconds("-m", "hf_fairda", "train", *run, "--method", method))
             )
+        review = Path(folder, "labels.txt")
+        review.write_text(
+            "".join(f"{path} {path.parent.name}\n" for path in sorted((root / "webcam").rglob("*.jpg"))[::9])
+        )
+        for flag, value in (("--open_set", "true"), ("--target_labels", str(review))):
+            rows.append((f"`hf-fairda train {flag}`", seconds("-m", "hf_fairda", "train", *run, flag, value)))
         script = Path(__file__).parents[2] / "scripts/train.py"
         rows.append(("`accelerate launch scripts/train.py`", seconds("-m", "accelerate.commands.launch", script, *run)))
         predict = ["predict", "--model", Path(folder, "model"), "--output", Path(folder, "one.csv")]

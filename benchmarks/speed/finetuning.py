@@ -57,7 +57,7 @@ def ours(root: Path, steps: int, workers: int) -> tuple[Clock, float]:
         options: dict[str, Any] = {"save_strategy": "no", "disable_tqdm": True, "dataloader_num_workers": workers}
         trainer = FairDATrainer(
             load_model(MODEL, source.features["label"].names, freeze_backbone=False),
-            FairDAArguments(folder, max_steps=steps + untimed, **options),
+            FairDAArguments(folder, max_steps=steps + untimed, augmentation="resized_crop", **options),
             train_dataset=source,
             target_dataset=load_domain(root / "webcam"),
             method="cdan+vill",

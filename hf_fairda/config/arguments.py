@@ -29,18 +29,19 @@ _COUNTS = ("per_device_train_batch_size", "per_device_eval_batch_size", "gradien
 
 @dataclass
 class FairDAArguments(TrainingArguments):
-    """Configure a run: `TrainingArguments` with the papers' optimiser.
+    """Configure a run: `TrainingArguments` with each method's own defaults.
 
-    The steps, batch size, rate, weight decay and clipping are the method's unless you give them. An inherited field
-    that a run cannot honour is refused. docs/options.md lists every changed default.
+    The optimiser, steps, batch size, rate, weight decay and clipping are the method's unless you give them. An
+    inherited field that a run cannot honour is refused. docs/options.md lists every changed default.
 
     Args:
         output_dir: Where the checkpoints, the export and the results go.
-        backbone_lr_scale: A fine-tuned backbone's learning rate over that of the new layers.
+        backbone_lr_scale: A fine-tuned backbone's learning rate over that of the new layers. By default 0.1 with
+            SGD, and otherwise in proportion to the size of its weights.
         momentum: SGD's momentum.
         nesterov: Use Nesterov's momentum.
         lr_gamma: The rate falls as (1 + gamma t)^-0.75. By default, gamma is 10 over the number of steps.
-        augmentation: `resized_crop`, `crop` or `none`. Cached features are not augmented.
+        augmentation: `gentle`, `resized_crop`, `crop` or `none`. Cached features are not augmented.
         freeze_batch_norm: Keep a fine-tuned backbone's BatchNorm statistics.
         checkpoint_selection: `last`, `ensv` (which needs no labels) or `oracle` (which reads the target's).
         worst_n: The N of each worst-N score. By default 1, 5 and 10, less those above the number of classes.
@@ -58,7 +59,7 @@ class FairDAArguments(TrainingArguments):
     num_train_epochs: float | None = None
     learning_rate: float | None = None
     weight_decay: float | None = None
-    optim: OptimizerNames | str = "sgd"
+    optim: OptimizerNames | str | None = None
     lr_scheduler_type: SchedulerType | str | None = None
     max_grad_norm: float | None = None
     bf16: bool | None = None
@@ -72,11 +73,11 @@ class FairDAArguments(TrainingArguments):
     hub_private_repo: bool | None = True
     hub_strategy: str = "end"
 
-    backbone_lr_scale: float = 0.1
+    backbone_lr_scale: float | None = None
     momentum: float = 0.9
     nesterov: bool = True
     lr_gamma: float | None = None
-    augmentation: Literal["resized_crop", "crop", "none"] | None = None
+    augmentation: Literal["gentle", "resized_crop", "crop", "none"] | None = None
     freeze_batch_norm: bool | None = None
     checkpoint_selection: Literal["last", "ensv", "oracle"] = "last"
     worst_n: list[int] | None = None
@@ -94,7 +95,9 @@ class FairDAArguments(TrainingArguments):
             self.bf16 = not self.fp16 and (asked == "bf16" or has_native_bf16(CPU if self.use_cpu else best_device()))
         self.disable_tqdm: bool | None = True if self.disable_tqdm is None and not is_watched() else self.disable_tqdm
         scheduler, self.lr_scheduler_type = self.lr_scheduler_type, self.lr_scheduler_type or "constant"
+        optim, self.optim = self.optim, self.optim or "sgd"
         super().__post_init__()
+        self.optim = optim and self.optim
         self.lr_scheduler_type = scheduler and self.lr_scheduler_type
         # DataParallel would give each GPU its own copy of a method's state; many GPUs take many processes.
         self._n_gpu: int = min(self._n_gpu, 1)

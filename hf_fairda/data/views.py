@@ -11,6 +11,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
+from hf_fairda.data.gentle import draw_warps
 from hf_fairda.runtime.devices import Runtime
 
 #: Training images are squashed to the input size over this: 256 pixels for a 224-pixel input, as in the papers.
@@ -20,14 +21,18 @@ _KEPT_BYTES_ON_CPU, _KEPT_BYTES = 2**26, 2**30
 _GLOBAL_RNG = Lock()
 
 
-class DecodedImages:
-    """Squashed uint8 images, decoded on threads and kept while they fit in a fixed amount of memory."""
+def squashed(open_image: Callable[[int, int], Image.Image], size: tuple[int, int], row: int) -> np.ndarray:
+    """[H, W, 3], with a margin around `size` to crop from."""
+    height, width = (round(side / CROP_SHARE) for side in size)
+    return np.asarray(open_image(row, max(height, width)).resize((width, height), Image.Resampling.BILINEAR))
 
-    def __init__(self, open_image: Callable[[int, int], Image.Image], size: tuple[int, int], runtime: Runtime) -> None:
-        self.open_image = open_image
-        self.height, self.width = (round(side / CROP_SHARE) for side in size)
-        budget = _KEPT_BYTES_ON_CPU if runtime.device.type == "cpu" else _KEPT_BYTES
-        self.kept_rows = budget // (3 * self.height * self.width)
+
+class DecodedImages:
+    """uint8 images [H, W, 3] of one size, decoded on threads and kept while they fit in a fixed amount of memory."""
+
+    def __init__(self, decode: Callable[[int], np.ndarray], runtime: Runtime) -> None:
+        self._decode = decode
+        self.kept_rows = (_KEPT_BYTES_ON_CPU if runtime.device.type == "cpu" else _KEPT_BYTES) // decode(0).nbytes
         self.pool = ThreadPoolExecutor(runtime.threads)
         self.decoded: dict[int, Future[np.ndarray]] = {}
 
@@ -45,13 +50,11 @@ class DecodedImages:
                 self.decoded.pop(row, None)
         return torch.from_numpy(pixels).permute(0, 3, 1, 2)
 
-    def _decode(self, row: int) -> np.ndarray:
-        image = self.open_image(row, max(self.height, self.width))
-        return np.asarray(image.resize((self.width, self.height), Image.Resampling.BILINEAR))
-
 
 def draw_crops(rng: np.random.Generator, count: int, augmentation: str) -> np.ndarray:
     """Affine maps [count, 2, 3] from an output's coordinates to its image's, both in -1..1."""
+    if augmentation == "gentle":
+        return draw_warps(rng, count)
     extent = np.full((count, 2), CROP_SHARE)
     if augmentation == "resized_crop":
         # 8% to 100% of the area at a ratio of 3/4 to 4/3: the first of ten draws that fits, or else the whole image.

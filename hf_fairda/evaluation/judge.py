@@ -57,8 +57,9 @@ class Judge:
     had them right without their own labels, against how sure it was: so it does not matter that they were hard ones.
     """
 
-    def __init__(self, labelling: Labelling, basis: Basis) -> None:
+    def __init__(self, labelling: Labelling, basis: Basis, frozen: bool = True) -> None:
         assert labelling.witness
+        self.frozen = frozen
         self.labelling, self.witness, self.basis = labelling, labelling.witness, basis
         rows, logits, confirmed, taught, _ = self.witness
         judged = ~labelling.left_out[rows] | labelling.left_out[rows].all()

@@ -15,6 +15,7 @@ _POOR_ACCURACY, _POOR_WORST = 0.65, 0.5
 _SOME_UNKNOWN, _MANY_UNKNOWN = 0.02, 0.1
 _STARVED_SHARE = 0.2  # Of an even share.
 _NAMED_CLASSES = 3
+_WEAK_TRANSFER = 0.6
 _COSTS = {
     Basis.BACKBONE: "The evidence comes from one backbone, so the estimates are less sure than with --backbone auto.",
     Basis.FINE_TUNED: "The evidence comes partly from the fine-tuned backbone itself, so the estimates are much less "
@@ -84,6 +85,11 @@ def _findings(estimates: Estimates, judge: Judge, names: Sequence[str]) -> Itera
         yield (
             f"Your labels show that {listed(overruled)} look like each other in the two domains, so the source's "
             "images of them were overruled. Check that both domains mean the same by those names."
+        )
+    if judge.frozen and not judge.is_blind and (transfer := max(labelling.transfers, default=1)) < _WEAK_TRANSFER:
+        yield (
+            f"The frozen features seem to be the limit: the source's classes foresee the target's clusters at only "
+            f"{transfer:.2f} of 1. Fine-tune them with --freeze_backbone false, on a GPU if you have one."
         )
     if judge.basis in _COSTS:
         yield _COSTS[judge.basis]

@@ -77,6 +77,8 @@ class Batch:
         progress: Their share of the run, from 0 to 1.
         target_views: Outputs for each strong view, if the method sets `extra_views`.
         teacher_labels: The target rows' pseudo-labels, where there is a teacher.
+        plain_target: Outputs for the target rows without augmentation, if the method sets `plain_view` and
+            trains on images.
 
     Example:
         >>> def adaptation_losses(self, batch):
@@ -91,10 +93,13 @@ class Batch:
     progress: float
     target_views: tuple[Outputs, ...] = ()
     teacher_labels: Tensor | None = None
+    plain_target: Outputs | None = None
 
 
 class Predictor(Protocol):
     """The model in evaluation mode and without gradient. Whole domains are seen in their test view."""
+
+    head: Head
 
     def logits(self, domain: Domain) -> Tensor:
         """[N, C], on the CPU."""
@@ -104,6 +109,9 @@ class Predictor(Protocol):
 
     def labelling(self) -> Labelling:
         """FairEM's for the target: from the teachers, or else from the backbone as it was before training."""
+
+    def fresh_labelling(self) -> Labelling:
+        """The same from the backbone as it is now. It encodes both domains."""
 
     def last_target_batch(self) -> tuple[Tensor, Outputs]:
         """The target rows of the step just taken, and the updated model's outputs on the same views."""
@@ -119,9 +127,22 @@ class Schedule:
     learning_rate: float = 0.01
     weight_decay: float = 1e-3
     decay: str = "inverse"
-    augmentation: str = "resized_crop"
+    augmentation: str = "gentle"
     max_grad_norm: float = 0.0
     freeze_batch_norm: bool = False
+    optim: str = "sgd"
+
+
+#: For fine-tuning where no paper's settings are to be kept.
+TUNING = Schedule(
+    steps=400,
+    epochs=8,
+    optim="adamw_torch_fused",
+    learning_rate=1e-3,
+    weight_decay=0.01,
+    decay="cosine",
+    max_grad_norm=1.0,
+)
 
 
 @dataclass_transform(eq_default=False, kw_only_default=True)
@@ -159,6 +180,8 @@ class Method(_Configured):
     uses_target: ClassVar[bool] = True
     #: Strongly augmented copies of the target batch, which arrive as `Batch.target_views`.
     extra_views: ClassVar[int] = 0
+    #: Whether the target batch also arrives without augmentation, as `Batch.plain_target`.
+    plain_view: ClassVar[bool] = False
     #: What `--backbone auto` means for a method that does not work on every backbone.
     usual_backbone: ClassVar[str | None] = None
     #: Settings of earlier releases, which their recipes still hold.

@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from hf_fairda.methods.base import Method, Schedule, Task
+from hf_fairda.methods.base import TUNING, Method, Schedule, Task
 from hf_fairda.models.heads import Head, MLPHead
 
 
@@ -14,7 +14,7 @@ class SourceOnly(Method):
     bottleneck_dim: int = 0
 
     def schedule(self, frozen: bool) -> Schedule:
-        return Schedule(steps=600) if frozen else Schedule()
+        return Schedule(steps=600) if frozen else TUNING
 
     def build_head(self, task: Task) -> Head:
         return MLPHead(task.input_dim, task.num_classes, self.bottleneck_dim)

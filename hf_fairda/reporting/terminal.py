@@ -47,6 +47,10 @@ def format_summary(results: Results) -> str:
     return "\n\n".join("\n".join(map(printable, _lines(section))) for section in summary_sections(results))
 
 
+def format_verdict(results: Results) -> str:
+    return "\n".join(map(printable, _verdict(results).lines))
+
+
 def _lines(section: Section) -> Sequence[str]:
     if not section.rows:
         return section.lines

@@ -11,6 +11,7 @@ from safetensors.torch import save_file
 from hf_fairda.data.digits import write_digits
 from hf_fairda.evaluation.results import Results, headline_of, metric_title
 from hf_fairda.hub import CONFIG, WEIGHTS
+from hf_fairda.reporting.terminal import format_verdict
 from hf_fairda.runs.adapt import train
 from hf_fairda.runs.settings import resolve_options
 from hf_fairda.runtime.files import staged
@@ -23,11 +24,11 @@ def write_demo_files(folder: Path) -> Path:
     if not folder.exists():
         with staged(folder) as draft:
             write_digits(draft)
-            _write_network(draft / "network")
+            write_network(draft / "network")
     return folder
 
 
-def _write_network(folder: Path) -> None:
+def write_network(folder: Path) -> None:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         network = timm.create_model("resnet18", num_classes=10, **_NETWORK)  # type: ignore[arg-type]
@@ -58,5 +59,6 @@ def run_demo(output_dir: Path | None, seed: int) -> list[Results]:
     before, after = map(headline_of, runs)
     for key in ("accuracy", "mean_class_accuracy", "worst_3", "worst_1"):
         print(f"{metric_title(key):16}{before[key]:12.1%}{after[key]:17.1%}")
+    print(f"\nFrom the unlabelled images alone, the run says:\n{format_verdict(runs[1])}")
     print(f"\nOpen {output_dir / 'adapted' / 'report.html'}")
     return runs

@@ -17,7 +17,7 @@ from hf_fairda.runtime.files import FORMAT_VERSION
 _RESOLVED = (
     *("max_steps", "per_device_train_batch_size", "gradient_accumulation_steps", "learning_rate", "backbone_lr_scale"),
     *("lr_gamma", "weight_decay", "momentum", "nesterov", "max_grad_norm", "augmentation", "checkpoint_selection"),
-    *("freeze_batch_norm", "worst_n", "bf16", "fp16", "seed"),
+    *("optim", "freeze_batch_norm", "worst_n", "bf16", "fp16", "seed"),
 )
 _OF_THIS_LAUNCH = {"output_dir", "push_to_hub", "resume_from_checkpoint", "overwrite_output_dir", "num_train_epochs"}
 #: Stands in `run.yaml` for a Dataset.

@@ -60,6 +60,9 @@ class Adaptation:
         self._committee, self._pristine, data = data, model.backbone, data.data
         self.schedule = method.schedule(model.frozen)
         self.args, steps_per_epoch = resolve_arguments(args, self.schedule, len(data.source_labels))
+        if self.args.max_steps and args.optim is None and self.args.optim != self.schedule.optim:
+            note = f"Your rate or momentum chose SGD. For the usual optimiser, add --optim {self.schedule.optim}."
+            self.findings = self.findings | {"notes": [*self.findings.get("notes", []), note]}
         if not self.args.max_steps and (idle := idle_settings(args, self.schedule)):
             note = f"This run takes no steps, so it does not use {', '.join(idle)}. --max_steps adds some."
             self.findings = self.findings | {"notes": [*self.findings.get("notes", []), note]}
@@ -77,7 +80,9 @@ class Adaptation:
         self.module = build_model(self._given, method, self.data, self.args, steps_per_epoch)
         self.task = self.module.task
         self.store = self._committee.store(model.backbone).for_copy(self._given.backbone)
-        self.predictor = DomainPredictor(self.module, given_head, self.store, data, self.labelling)
+        self.predictor = DomainPredictor(
+            self.module, given_head, self.store, data, self.labelling, self._fresh_labelling
+        )
         self._judge: Judge | None = None
         self.started = False
         self.steps_taken = self.selected_step = 0
@@ -134,6 +139,9 @@ class Adaptation:
         """The target's pseudo-labels, from before any training."""
         return self.data.teaching or self._judgement(self._committee)[0]
 
+    def _fresh_labelling(self) -> Labelling:
+        return self.data.teaching or self._committee.label_by(self.predictor.features_of, self._pristine.parts)
+
     def _judgement(self, committee: Committee) -> tuple[Labelling, Basis]:
         basis = Basis.HEAD_ALONE if self.data.earlier and not self.data.recalled else Basis.BACKBONE
         return committee.data.judgement or (committee.label([self._pristine]), basis)
@@ -149,8 +157,10 @@ class Adaptation:
         elif self._judge:
             return self._judge
         if committee.data.judgement or self.module.trains_on_features or not self.started:
-            return Judge(*self._judgement(committee))
-        return Judge(committee.label_with_tuned(self._pristine, self.predictor.features_of), Basis.FINE_TUNED)
+            return Judge(*self._judgement(committee), frozen=self.classifier.frozen)
+        return Judge(
+            committee.label_with_tuned(self._pristine, self.predictor.features_of), Basis.FINE_TUNED, frozen=False
+        )
 
     def finish(self) -> None:
         """After the last step: calibrate the model's confidence, and have it remember its classes."""

@@ -1,14 +1,19 @@
 """The training batches: source rows, target rows and any extra target views, as images or as cached features."""
 
+from functools import partial
 from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from hf_fairda.data.gentle import draw_looks
 from hf_fairda.data.pairing import RowStream
-from hf_fairda.data.views import DecodedImages, draw_crops, strong_view
+from hf_fairda.data.views import CROP_SHARE, DecodedImages, draw_crops, squashed, strong_view
+from hf_fairda.features.encoder import test_view
 from hf_fairda.features.rows import DomainImages
+from hf_fairda.methods.base import Method
+from hf_fairda.models.preprocessing import Preprocessing
 from hf_fairda.runtime.devices import Runtime
 from hf_fairda.runtime.processes import process_count, process_index
 
@@ -36,11 +41,23 @@ class FeatureInputs:
 
 
 class ImageInputs:
+    """`gentle` starts from the backbone's test view, and the papers' augmentations from a squashed image."""
+
     def __init__(
-        self, domains: list[DomainImages], size: tuple[int, int], augmentation: str, extra_views: int, runtime: Runtime
+        self,
+        domains: list[DomainImages],
+        preprocessing: Preprocessing,
+        augmentation: str,
+        method: Method,
+        runtime: Runtime,
     ) -> None:
-        self.augmentation, self.extra_views = augmentation, extra_views
-        self.decoded = [DecodedImages(domain.open, size, runtime) for domain in domains]
+        def decode(images: DomainImages, row: int) -> np.ndarray:
+            if augmentation != "gentle":
+                return squashed(images.open, preprocessing.size, row)
+            return test_view(images, row, preprocessing).permute(1, 2, 0).contiguous().numpy()
+
+        self.augmentation, self.extra_views, self.plain_view = augmentation, method.extra_views, method.plain_view
+        self.decoded = [DecodedImages(partial(decode, domain), runtime) for domain in domains]
 
     def announce(self, rows: list[np.ndarray]) -> None:
         for decoded, domain_rows in zip(self.decoded, rows, strict=True):
@@ -56,8 +73,16 @@ class ImageInputs:
         for seeds in rng.integers(2**62, size=(self.extra_views, size * process_count()))[:, own].tolist():
             groups.append(torch.stack([strong_view(*pair) for pair in zip(groups[1], seeds, strict=True)]))
             crops.append(crops[1])
+        is_gentle, batch = self.augmentation == "gentle", {}
+        if self.plain_view:
+            groups.append(groups[1])
+            crops.append(np.tile(np.eye(2, 3, dtype=np.float32) * (1 if is_gentle else CROP_SHARE), (size, 1, 1)))
+        if is_gentle:
+            looks = np.stack([draw_looks(rng, size * process_count())[own] for _ in groups])
+            looks[2:] = 0
+            batch["looks"] = torch.from_numpy(looks)
         pixels = torch.stack([group.permute(0, 2, 3, 1) for group in groups]).permute(0, 1, 4, 2, 3)
-        return {"inputs": pixels, "crops": torch.from_numpy(np.stack(crops))}
+        return batch | {"inputs": pixels, "crops": torch.from_numpy(np.stack(crops))}
 
 
 class PairedBatches(torch.utils.data.Dataset):

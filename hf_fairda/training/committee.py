@@ -99,6 +99,11 @@ class Committee:
             self._labellings[key] = self._label([self._encoded(backbone, data) for backbone in backbones], data)
         return self._labellings[key]
 
+    def label_by(self, features_of: Callable[[DomainImages], Tensor], parts: int) -> Labelling:
+        """With the features of a backbone that is being trained."""
+        data = self._sampled()
+        return self._label([Encoded(features_of(data.source), features_of(data.target), parts)], data)
+
     def label_with_tuned(self, backbone: Backbone, features_of: Callable[[DomainImages], Tensor]) -> Labelling:
         """With the backbone as it was, and with the features that it gives now.
 

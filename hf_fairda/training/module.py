@@ -7,6 +7,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from hf_fairda.data.gentle import apply_looks
 from hf_fairda.data.views import apply_crops
 from hf_fairda.methods.base import Batch, Method, Task
 from hf_fairda.models.classifier import ImageClassifier
@@ -63,6 +64,7 @@ class AdaptationModel(nn.Module):
         *,
         inputs: Tensor | None = None,
         crops: Tensor | None = None,
+        looks: Tensor | None = None,
         source_labels: Tensor | None = None,
         target_rows: Tensor | None = None,
         step: int = 0,
@@ -70,17 +72,18 @@ class AdaptationModel(nn.Module):
         """Logits for `pixel_values`, or the loss terms of a training batch from `PairedBatches`."""
         if inputs is None or source_labels is None or target_rows is None:
             return self.classifier(pixel_values)
-        outputs = self.outputs(inputs, crops)
+        outputs = self.outputs(inputs, crops, looks)
         source_labels, target_rows = gather(torch.stack([source_labels, target_rows]), dim=1)
         size = len(source_labels)
         source, target, *views = (outputs[group * size : (group + 1) * size] for group in range(max(2, len(inputs))))
         teacher_labels = None if self.teacher_labels is None else self.teacher_labels[target_rows]
         progress = step / max(1, self.task.steps)
-        batch = Batch(source, target, source_labels, target_rows, step, progress, tuple(views), teacher_labels)
+        plain = views.pop() if len(views) > self.method.extra_views else None
+        batch = Batch(source, target, source_labels, target_rows, step, progress, tuple(views), teacher_labels, plain)
         with self._full_precision():
             return self.method(batch)
 
-    def outputs(self, inputs: Tensor, crops: Tensor | None) -> Outputs:
+    def outputs(self, inputs: Tensor, crops: Tensor | None = None, looks: Tensor | None = None) -> Outputs:
         """One forward over all groups of `inputs` [G, B, ...], giving G x B x processes rows, group by group.
 
         Features are gathered before the head, so the head and the method see the same whole batch on every
@@ -91,6 +94,7 @@ class AdaptationModel(nn.Module):
             backbone = self.classifier.backbone
             with self._full_precision():
                 pixels = apply_crops(features, crops.flatten(0, 1), backbone.preprocessing.size)
+                pixels = pixels if looks is None else apply_looks(pixels, looks.flatten(0, 1))
                 pixels, prompts = backbone.preprocessing.normalize(pixels), self.head.visual_prompts()
             runtime = self.task.runtime
             saving_memory = recomputing_cheap_activations() if pixels.device.type == "cpu" else nullcontext()

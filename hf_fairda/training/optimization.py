@@ -5,12 +5,26 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import nn
 
 from hf_fairda.config.arguments import FairDAArguments
 from hf_fairda.methods.base import Task
 from hf_fairda.training.module import AdaptationModel
 
+PAPERS_SCALE = 0.1
 _FIRST_EPOCH_RATE = 1e-5
+_USUAL_WEIGHT_SIZE, _WITHOUT_BATCH_NORM = 0.25, 0.3
+_WARM_SHARE = 0.1
+
+
+def usual_backbone_scale(backbone: nn.Module, args: FairDAArguments) -> float:
+    """Adam's step is as long whatever the weights' size, and that differs tenfold between two ResNets."""
+    if args.optim == "sgd":
+        return PAPERS_SCALE
+    sizes = torch.stack([weight.detach().std() for weight in backbone.parameters() if weight.squeeze().ndim > 1])
+    normalised = any(isinstance(layer, nn.BatchNorm2d) for layer in backbone.modules())
+    scale = float(sizes.median()) / _USUAL_WEIGHT_SIZE * (1 if normalised else _WITHOUT_BATCH_NORM)
+    return float(f"{scale:.2g}")  # Rounded, so that another machine resumes with the same.
 
 
 def build_optimizer(
@@ -26,7 +40,7 @@ def build_optimizer(
 
 def _parameter_groups(model: AdaptationModel, args: FairDAArguments) -> list[dict[str, Any]]:
     """New layers first, so that theirs is the rate that is logged."""
-    assert args.learning_rate is not None
+    assert args.learning_rate is not None and args.backbone_lr_scale is not None
     rates = {args.learning_rate: [*model.head.parameters(), *model.method.parameters()]}
     if model.backbone is not None:
         rates.setdefault(args.learning_rate * args.backbone_lr_scale, []).extend(model.backbone.parameters())
@@ -45,10 +59,16 @@ def rate_factor(decay: str, args: FairDAArguments, task: Task) -> Callable[[int]
     def inverse(step: int) -> float:
         return min(1, (step + 1) / max(1, warmup)) * (1 + gamma * step) ** -0.75
 
+    def cosine(step: int) -> float:
+        warming = min(1, (step + 1) / max(1, warmup or _WARM_SHARE * task.steps))
+        return warming * (1 + math.cos(math.pi * step / max(1, task.steps))) / 2
+
     def epoch_cosine(step: int) -> float:
         epoch = step // task.steps_per_epoch
         if epoch == 0 and epochs > 1 and args.learning_rate:
             return _FIRST_EPOCH_RATE / args.learning_rate
         return (1 + math.cos(math.pi * epoch / epochs)) / 2
 
-    return {"inverse": inverse, "epoch_cosine": epoch_cosine}[decay]
+    if decay == "cosine" and args.lr_gamma is not None:
+        return inverse
+    return {"inverse": inverse, "cosine": cosine, "epoch_cosine": epoch_cosine}[decay]

@@ -24,8 +24,10 @@ class DomainPredictor:
         store: FeatureStore,
         data: TrainingData,
         labelling: Callable[[], Labelling],
+        fresh_labelling: Callable[[], Labelling],
     ) -> None:
-        self.model, self.store, self.data, self.labelling = model, store, data, labelling
+        self.model, self.store, self.data = model, store, data
+        self.labelling, self.fresh_labelling = labelling, fresh_labelling
         #: The one that the model came with, until training starts.
         self.head = head
         #: The batches of the optimiser step in progress.
@@ -69,4 +71,6 @@ class DomainPredictor:
 
         rows = gather(torch.cat([batch["target_rows"] for batch in self.batches]))
         with self.model.evaluating():
-            return rows, self.model.outputs(target("inputs"), target("crops") if "crops" in self.batches[0] else None)
+            return rows, self.model.outputs(
+                *(target(key) for key in ("inputs", "crops", "looks") if key in self.batches[0])
+            )

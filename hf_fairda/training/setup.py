@@ -2,10 +2,11 @@
 
 import copy
 import math
-from dataclasses import fields
+from dataclasses import fields, replace
 
 import torch
 from transformers import set_seed
+from transformers.training_args import OptimizerNames
 
 from hf_fairda.config.arguments import FairDAArguments
 from hf_fairda.data.pairing import RowStream
@@ -18,17 +19,19 @@ from hf_fairda.runtime.channels_last import use_channels_last
 from hf_fairda.training.batches import FeatureInputs, ImageInputs, Inputs, PairedBatches
 from hf_fairda.training.data import TrainingData
 from hf_fairda.training.module import AdaptationModel
+from hf_fairda.training.optimization import PAPERS_SCALE, usual_backbone_scale
 
 _SETTINGS_OF_STEPS = {
     *("per_device_train_batch_size", "gradient_accumulation_steps", "learning_rate", "backbone_lr_scale", "lr_gamma"),
     *("lr_scheduler_type", "warmup_steps", "weight_decay", "optim", "momentum", "nesterov", "max_grad_norm"),
     *("augmentation", "freeze_batch_norm", "checkpoint_selection", "torch_compile"),
 }
+_OF_SGD = ("momentum", "nesterov")
 
 
 def idle_settings(args: FairDAArguments, schedule: Schedule) -> list[str]:
     """The user's changes that matter only to steps. A recipe may hold them for its other methods."""
-    usual = vars(schedule) | {"per_device_train_batch_size": schedule.batch_size}
+    usual = vars(schedule) | {"per_device_train_batch_size": schedule.batch_size, "backbone_lr_scale": PAPERS_SCALE}
     return [
         field.name
         for field in fields(args)
@@ -41,6 +44,13 @@ def resolve_arguments(args: FairDAArguments, schedule: Schedule, source_size: in
     given, args = args, copy.copy(args)
     args.hub_token = given.hub_token
     args.per_device_train_batch_size = args.per_device_train_batch_size or schedule.batch_size
+    # A rate that suits SGD would wreck a backbone under Adam, and release 0.1.0 knew only SGD.
+    of_sgd = args.learning_rate is not None or any(
+        getattr(args, name) != getattr(FairDAArguments, name) for name in _OF_SGD
+    )
+    args.optim = OptimizerNames(args.optim or ("sgd" if of_sgd else schedule.optim))
+    if args.optim == OptimizerNames.SGD and schedule.optim != "sgd":
+        schedule = replace(schedule, learning_rate=Schedule.learning_rate, weight_decay=Schedule.weight_decay)
     for name in ("learning_rate", "weight_decay", "max_grad_norm", "augmentation", "freeze_batch_norm"):
         if getattr(args, name) is None:
             setattr(args, name, getattr(schedule, name))
@@ -95,6 +105,8 @@ def build_model(
             backbone.checkpoint_activations()
             backbone.checkpoints_activations = True
             setattr(args, name, False)
+    if args.backbone_lr_scale is None:
+        args.backbone_lr_scale = usual_backbone_scale(backbone, args)
     if args.ddp_find_unused_parameters is None:
         # Some transformers encoders have parameters that classification never uses, such as a mask token.
         args.ddp_find_unused_parameters = not classifier.frozen and backbone.library != "timm"
@@ -114,8 +126,7 @@ def build_batches(
         inputs = FeatureInputs(store.cached(data.source), [store.cached(data.target, view) for view in views])
     else:
         domains = [data.source, data.target] if uses_target else [data.source]
-        size = store.backbone.preprocessing.size
-        inputs = ImageInputs(domains, size, args.augmentation, method.extra_views, task.runtime)
+        inputs = ImageInputs(domains, store.backbone.preprocessing, args.augmentation, method, task.runtime)
     seed = (args.seed if args.data_seed is None else args.data_seed,)
     source = RowStream(len(data.source), seed, data.source_labels.numpy() if method.balanced_source else None)
     length = task.steps_per_epoch * args.gradient_accumulation_steps

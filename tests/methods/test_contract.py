@@ -71,8 +71,9 @@ def test_gradients_are_finite_on_degenerate_batches(trainer_for, method, frozen,
     trainer = trainer_for(method, frozen=frozen, bf16=bf16, max_steps=2)
     trainer.train()
     batch = trainer.batches[0]
-    first_row = {key: value[:, :1] if key in ("inputs", "crops") else value[:1] for key, value in batch.items()}
-    repeated = {key: torch.cat([value] * 4, dim=int(key in ("inputs", "crops"))) for key, value in first_row.items()}
+    by_group = ("inputs", "crops", "looks")
+    first_row = {key: value[:, :1] if key in by_group else value[:1] for key, value in batch.items()}
+    repeated = {key: torch.cat([value] * 4, dim=int(key in by_group)) for key, value in first_row.items()}
     cases = [first_row, repeated, repeated | {"inputs": torch.zeros_like(repeated["inputs"])}]
     if "crops" not in batch:
         cases.append(batch | {"inputs": 1e3 * batch["inputs"]})

@@ -2,6 +2,10 @@
 extends: digits
 method: dann
 tail: reversed
+augmentation: none
+optim: sgd
+learning_rate: 0.03
+per_device_train_batch_size: 50
 benchmark:
   methods: [dann, centroida]
   ratios: [1, 0.2, 0.05]

@@ -2,12 +2,15 @@
 backbone: timm/resnet50.tv_in1k
 freeze_backbone: false
 squash: true
+augmentation: resized_crop
 method: cdan
 per_device_train_batch_size: 32
 max_steps: 30000
+optim: sgd
 learning_rate: 1e-2
 lr_gamma: 1e-3
 weight_decay: 1e-3
+max_grad_norm: 0
 save_steps: 1000
 per_method:
   source_only: {max_steps: 2500, learning_rate: 1e-3, lr_gamma: 3e-4, weight_decay: 5e-4}

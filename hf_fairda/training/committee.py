@@ -108,13 +108,17 @@ class Committee:
         """With the backbone as it was, and with the features that it gives now.
 
         Training makes those agree with themselves, right or wrong, so it is mostly the former that confirms a label.
+        One that finds no classes in the target, as an untrained one, has no say: the latter's transfer stands in.
         """
-        data, before = self._sampled(), self.label([backbone]).witness
+        data, untuned = self._sampled(), self.label([backbone])
         tuned = Encoded(features_of(data.source), features_of(data.target), backbone.parts)
         labelling = self._label([self._encoded(backbone, data), tuned], data)
-        now = labelling.witness
+        before, now = untuned.witness, labelling.witness
         assert before and now
-        now.confirmed.lerp_(before.confirmed * (before.logits.argmax(1) == now.logits.argmax(1)), _UNTUNED_SHARE)
+        if untuned.coverage < ENOUGH_COVERAGE <= labelling.coverage:
+            now.confirmed.mul_(labelling.transfers[1])
+        else:
+            now.confirmed.lerp_(before.confirmed * (before.logits.argmax(1) == now.logits.argmax(1)), _UNTUNED_SHARE)
         return labelling
 
     def summary(self, backbone: Backbone, labelling: Labelling) -> Summary | None:

@@ -3,6 +3,7 @@ extends: digits
 method: dann
 tail: reversed
 augmentation: none
+max_steps: 600
 optim: sgd
 learning_rate: 0.03
 per_device_train_batch_size: 50

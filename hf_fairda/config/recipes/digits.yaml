@@ -1,6 +1,6 @@
 # The demo: a small network, from random weights, on the digits that `--data digits` and the demo write.
 freeze_backbone: false
-max_steps: 600
+max_steps: 1000
 optim: adamw_torch_fused
 learning_rate: 3e-3
 backbone_lr_scale: 1

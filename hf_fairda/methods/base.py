@@ -77,7 +77,7 @@ class Batch:
         progress: Their share of the run, from 0 to 1.
         target_views: Outputs for each strong view, if the method sets `extra_views`.
         teacher_labels: The target rows' pseudo-labels, where there is a teacher.
-        plain_target: Outputs for the target rows without augmentation, if the method sets `plain_view` and
+        plain_target: Outputs for the target rows without augmentation, if the method asks for them and
             trains on images.
 
     Example:
@@ -180,8 +180,6 @@ class Method(_Configured):
     uses_target: ClassVar[bool] = True
     #: Strongly augmented copies of the target batch, which arrive as `Batch.target_views`.
     extra_views: ClassVar[int] = 0
-    #: Whether the target batch also arrives without augmentation, as `Batch.plain_target`.
-    plain_view: ClassVar[bool] = False
     #: What `--backbone auto` means for a method that does not work on every backbone.
     usual_backbone: ClassVar[str | None] = None
     #: Settings of earlier releases, which their recipes still hold.
@@ -218,6 +216,10 @@ class Method(_Configured):
         """Give the settings' values, VILL's included."""
         parts: list[Any] = [self, self.vill] if self.vill else [self]
         return {field.name: getattr(part, field.name) for part in parts for field in fields(part)}
+
+    def wants_plain_view(self, task: Task) -> bool:
+        """Ask for the target batch without augmentation too, as `Batch.plain_target`."""
+        return False
 
     def schedule(self, frozen: bool) -> Schedule:
         """Give the default steps, batch size and rate, for a frozen or a fine-tuned backbone."""

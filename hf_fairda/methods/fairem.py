@@ -20,7 +20,6 @@ _QUICKEST_MEAN, _REMEMBERED_PER_CLASS = 0.1, 10
 class FairEMMethod(Method, FairEMSettings):
     name: ClassVar[str] = "fairem"
     citation: ClassVar[str] = "FairEM, the default method of hf_fairda"
-    plain_view: ClassVar[bool] = True
     retired_settings: ClassVar[tuple[str, ...]] = ("source_vote", "soft_labels")
 
     balanced_source: bool = True
@@ -32,6 +31,9 @@ class FairEMMethod(Method, FairEMSettings):
 
     def schedule(self, frozen: bool) -> Schedule:
         return Schedule(steps=0, epochs=0) if frozen else TUNING
+
+    def wants_plain_view(self, task: Task) -> bool:
+        return task.teacher_labels is None
 
     def build_head(self, task: Task) -> Head:
         return MLPHead(task.input_dim, task.num_classes)
@@ -91,8 +93,9 @@ class FairEMMethod(Method, FairEMSettings):
     def adaptation_losses(self, batch: Batch) -> dict[str, Tensor]:
         """The mean of CE(z_t [B, C], y). Both domains are drawn class-balanced, so no weights are needed.
 
-        On frozen features, y is FairEM's pseudo-label. In fine-tuning it is the sure class of the same image without
-        augmentation, as in AdaMatch (Berthelot et al. 2022), and the term is weighted up over half of the run.
+        On frozen features, y is FairEM's pseudo-label. In fine-tuning it is a teacher's, or else the sure class of the
+        same image without augmentation, as in AdaMatch (Berthelot et al. 2022),
+        and the term is then weighted up over half of the run.
         """
         labels = self.pseudo_labels[batch.target_rows]
         if batch.plain_target is None:

@@ -12,9 +12,8 @@ from hf_fairda.data.pairing import RowStream
 from hf_fairda.data.views import CROP_SHARE, DecodedImages, draw_crops, squashed, strong_view
 from hf_fairda.features.encoder import test_view
 from hf_fairda.features.rows import DomainImages
-from hf_fairda.methods.base import Method
+from hf_fairda.methods.base import Method, Task
 from hf_fairda.models.preprocessing import Preprocessing
-from hf_fairda.runtime.devices import Runtime
 from hf_fairda.runtime.processes import process_count, process_index
 
 _BATCHES_AHEAD = 2
@@ -49,15 +48,16 @@ class ImageInputs:
         preprocessing: Preprocessing,
         augmentation: str,
         method: Method,
-        runtime: Runtime,
+        task: Task,
     ) -> None:
         def decode(images: DomainImages, row: int) -> np.ndarray:
             if augmentation != "gentle":
                 return squashed(images.open, preprocessing.size, row)
             return test_view(images, row, preprocessing).permute(1, 2, 0).contiguous().numpy()
 
-        self.augmentation, self.extra_views, self.plain_view = augmentation, method.extra_views, method.plain_view
-        self.decoded = [DecodedImages(partial(decode, domain), runtime) for domain in domains]
+        self.augmentation, self.extra_views = augmentation, method.extra_views
+        self.plain_view = len(domains) > 1 and method.wants_plain_view(task)
+        self.decoded = [DecodedImages(partial(decode, domain), task.runtime) for domain in domains]
 
     def announce(self, rows: list[np.ndarray]) -> None:
         for decoded, domain_rows in zip(self.decoded, rows, strict=True):

@@ -126,7 +126,7 @@ def build_batches(
         inputs = FeatureInputs(store.cached(data.source), [store.cached(data.target, view) for view in views])
     else:
         domains = [data.source, data.target] if uses_target else [data.source]
-        inputs = ImageInputs(domains, store.backbone.preprocessing, args.augmentation, method, task.runtime)
+        inputs = ImageInputs(domains, store.backbone.preprocessing, args.augmentation, method, task)
     seed = (args.seed if args.data_seed is None else args.data_seed,)
     source = RowStream(len(data.source), seed, data.source_labels.numpy() if method.balanced_source else None)
     length = task.steps_per_epoch * args.gradient_accumulation_steps

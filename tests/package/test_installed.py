@@ -30,11 +30,15 @@ def test_the_wheel_runs_the_demo_offline_and_adaptation_helps_the_worst_classes(
     assert output.returncode == 0, output.stderr
     (row,) = (line for line in output.stdout.splitlines() if line.startswith("Worst-3"))
     before, after = (float(cell.rstrip("%")) for cell in row.split()[1:])
-    assert after > before and (tmp_path / "demo/adapted/report.html").exists()
+    assert after > before + 10 and "Verdict: " in output.stdout
+    assert (tmp_path / "demo/adapted/report.html").exists()
+
+
+LOSES_A_CLASS = pytest.mark.xfail(reason="one digit is learnt as another: see docs/results.md")
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [*range(5), pytest.param(5, marks=LOSES_A_CLASS), *range(6, 10)])
 def test_the_demos_gain_holds_over_seeds(tmp_path, seed):
     before, after = run_demo(tmp_path, seed)
-    assert after["worst_3"] > before["worst_3"] and after["accuracy"] > before["accuracy"] + 0.05
+    assert all(after[key] >= before[key] + 0.1 for key in ("worst_1", "worst_3", "accuracy"))

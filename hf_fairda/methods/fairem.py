@@ -1,4 +1,4 @@
-"""FairEM as a method: a fitted head and, in fine-tuning, consistency on a target that it keeps class-balanced."""
+"""FairEM as a method: a fitted head and, in fine-tuning, pseudo-labels that are renewed as the features improve."""
 
 import math
 from dataclasses import fields
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from hf_fairda.errors import FairDAError
 from hf_fairda.fairem import ENOUGH_COVERAGE, UNUSED, FairEM, FairEMSettings, Labelling, balanced_rows
 from hf_fairda.methods.base import TUNING, Batch, Method, Predictor, Schedule, Task
 from hf_fairda.models.heads import Head, MLPHead
@@ -23,6 +24,8 @@ class FairEMMethod(Method, FairEMSettings):
     retired_settings: ClassVar[tuple[str, ...]] = ("source_vote", "soft_labels")
 
     balanced_source: bool = True
+    #: In fine-tuning, learn the model's own sure predictions in place of FairEM's pseudo-labels.
+    consistency: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -33,7 +36,7 @@ class FairEMMethod(Method, FairEMSettings):
         return Schedule(steps=0, epochs=0) if frozen else TUNING
 
     def wants_plain_view(self, task: Task) -> bool:
-        return task.teacher_labels is None
+        return self.consistency
 
     def build_head(self, task: Task) -> Head:
         return MLPHead(task.input_dim, task.num_classes)
@@ -43,6 +46,8 @@ class FairEMMethod(Method, FairEMSettings):
         return balanced_rows(source_labels, max(self.solver.max_rows, FairEMSettings.max_rows))
 
     def setup(self, task: Task, feature_dim: int) -> None:
+        if self.consistency and (task.frozen or task.teacher_labels is not None):
+            raise FairDAError("consistency is for fine-tuning without a teacher. Name a backbone, and unfreeze it.")
         self.task = task
         self.pseudo_labels = nn.Buffer(torch.zeros(task.target_size, dtype=torch.long))
         #: The running mean of the predictions for plain target images.
@@ -93,19 +98,17 @@ class FairEMMethod(Method, FairEMSettings):
     def adaptation_losses(self, batch: Batch) -> dict[str, Tensor]:
         """The mean of CE(z_t [B, C], y). Both domains are drawn class-balanced, so no weights are needed.
 
-        On frozen features, y is FairEM's pseudo-label. In fine-tuning it is a teacher's, or else the sure class of the
-        same image without augmentation, as in AdaMatch (Berthelot et al. 2022),
-        and the term is then weighted up over half of the run.
+        y is FairEM's pseudo-label. With `consistency`, it is the sure class of the same image without augmentation, as
+        in AdaMatch (Berthelot et al. 2022). In fine-tuning, the term is weighted up over half of the run.
         """
+        if batch.teacher_labels is not None:
+            return {}  # They are the pseudo-labels, and every method has a term for them.
         labels = self.pseudo_labels[batch.target_rows]
-        if batch.plain_target is None:
-            # A teacher's labels are these, and every method has a term for them.
-            untaught = batch.teacher_labels is None
-            return {"target": _smoothed_losses(batch.target.logits, labels).mean()} if untaught else {}
-        sureness, guesses = self._evened(batch.plain_target.logits.detach().softmax(1)).max(1)
-        guesses = guesses.where((sureness > _SURE) & (labels != UNUSED), UNUSED)
-        weight = (1 - math.cos(math.pi * min(1, 2 * batch.progress))) / 2
-        return {"target": weight * _smoothed_losses(batch.target.logits, guesses).mean()}
+        if batch.plain_target is not None:
+            sureness, guesses = self._evened(batch.plain_target.logits.detach().softmax(1)).max(1)
+            labels = guesses.where((sureness > _SURE) & (labels != UNUSED), UNUSED)
+        weight = 1 if self.task.frozen else (1 - math.cos(math.pi * min(1, 2 * batch.progress))) / 2
+        return {"target": weight * _smoothed_losses(batch.target.logits, labels).mean()}
 
     def _evened(self, predictions: Tensor) -> Tensor:
         """[B, C], over their running mean: every class with a pseudo-label is drawn as often, so none may starve."""

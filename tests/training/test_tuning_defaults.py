@@ -5,7 +5,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from hf_fairda import load_model
+from hf_fairda import FairDAError, load_model
 from hf_fairda.data.gentle import apply_looks, draw_looks, draw_warps
 from hf_fairda.features.encoder import test_view as view_of
 from hf_fairda.training.optimization import usual_backbone_scale
@@ -26,7 +26,9 @@ def test_it_keeps_a_colour_and_zeros_change_nothing():
 
 
 def test_the_plain_view_is_what_the_export_will_see(trainer_for):
-    trainer = trainer_for("fairem", frozen=False)
+    with pytest.raises(FairDAError, match="for fine-tuning"):
+        trainer_for("fairem", method_args="consistency=true")
+    trainer = trainer_for("fairem", frozen=False, method_args="consistency=true")
     batch, seen = trainer.batches[0], []
     backbone, target = trainer.model.backbone, trainer.adaptation.data.target
     backbone.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))

@@ -1,6 +1,6 @@
 """The one module that the trainer optimises: backbone, head and method."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any, Self
 
@@ -13,7 +13,6 @@ from hf_fairda.methods.base import Batch, Method, Task
 from hf_fairda.models.classifier import ImageClassifier
 from hf_fairda.models.heads import Outputs
 from hf_fairda.runtime.determinism import RepeatableResize
-from hf_fairda.runtime.graphs import as_graph
 from hf_fairda.runtime.processes import gather
 from hf_fairda.runtime.recompute import recomputing_cheap_activations
 
@@ -37,16 +36,6 @@ class AdaptationModel(nn.Module):
         self.register_buffer("teacher_labels", task.teacher_labels, persistent=False)
         #: Whether cached features can stand in for the images.
         self.trains_on_features = classifier.frozen and self.head.visual_prompts() is None
-        self._graphs: dict[torch.Size, Callable[[Tensor], Tensor]] | None = None
-
-    @contextmanager
-    def replaying(self) -> Iterator[None]:
-        """Take the backbone's training passes as CUDA graphs, whose memory is given back at the end."""
-        self._graphs = {}
-        try:
-            yield
-        finally:
-            self._graphs = None
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -99,17 +88,9 @@ class AdaptationModel(nn.Module):
             runtime = self.task.runtime
             saving_memory = recomputing_cheap_activations() if pixels.device.type == "cpu" else nullcontext()
             with runtime.autocast(), saving_memory, RepeatableResize() if self._repeatable else nullcontext():
-                features = self._encode(pixels.contiguous(memory_format=runtime.training_layout), prompts).float()
+                features = backbone(pixels.contiguous(memory_format=runtime.training_layout), prompts).float()
         with self._full_precision():
             return self.head(gather(features.unflatten(0, inputs.shape[:2]), dim=1).flatten(0, 1))
-
-    def _encode(self, pixels: Tensor, prompts: Tensor | None) -> Tensor:
-        backbone = self.classifier.backbone
-        if self._graphs is None or prompts is not None or not self.training:
-            return backbone(pixels, prompts)
-        if pixels.shape not in self._graphs:
-            self._graphs[pixels.shape] = as_graph(backbone, pixels)
-        return self._graphs[pixels.shape](pixels)
 
     def _full_precision(self) -> torch.autocast:
         return torch.autocast(self.task.runtime.device.type, enabled=False)

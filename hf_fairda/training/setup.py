@@ -103,7 +103,6 @@ def build_model(
     for name in ("gradient_checkpointing", "activation_checkpointing"):
         if getattr(args, name, False):
             backbone.checkpoint_activations()
-            backbone.checkpoints_activations = True
             setattr(args, name, False)
     if args.backbone_lr_scale is None:
         args.backbone_lr_scale = usual_backbone_scale(backbone, args)

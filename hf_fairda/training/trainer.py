@@ -28,7 +28,6 @@ from hf_fairda.evaluation.verdict import estimates_of
 from hf_fairda.models.classifier import ImageClassifier
 from hf_fairda.models.heads import MLPHead
 from hf_fairda.runtime.determinism import restoring_flags
-from hf_fairda.runtime.fast_paths import switched_on
 from hf_fairda.runtime.files import read_record
 from hf_fairda.runtime.memory import keeping_freed_memory
 from hf_fairda.runtime.processes import from_all, wait_for_all
@@ -129,17 +128,8 @@ class AdaptationTrainer(Trainer):
         stopping = self.between_steps.stopping_on_signals(enabled=self.args.world_size == 1)
         # A small head's steps are too short to share: threads gain little, and stall when a core is busy.
         is_small = self.model.trains_on_features and isinstance(self.classifier.head, MLPHead)
-        replaying = self.model.replaying() if self._can_replay else nullcontext()
-        with stopping, one_thread() if is_small else nullcontext(), keeping_freed_memory(), replaying:
+        with stopping, one_thread() if is_small else nullcontext(), keeping_freed_memory():
             return super().train(checkpoint and str(checkpoint))
-
-    @property
-    def _can_replay(self) -> bool:
-        """A graph's gradients cannot be added up over batches or processes."""
-        args = self.args
-        one_batch = args.world_size == args.gradient_accumulation_steps == 1
-        plain = not (self.compile_options or args.full_determinism or self.classifier.backbone.checkpoints_activations)
-        return one_batch and plain and args.device.type == "cuda" and switched_on()
 
     def _announce_the_fit(self, started: float) -> TrainOutput:
         """Callbacks hear of a run without steps too, but there is no progress to show."""

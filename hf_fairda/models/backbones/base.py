@@ -25,7 +25,6 @@ class Backbone(nn.Module, ABC):
     text: TextTower | None = None
     #: How many pooled vectors of equal width stand side by side in the features.
     parts = 1
-    checkpoints_activations = False
 
     @abstractmethod
     def forward(self, pixel_values: Tensor, prompts: Tensor | None = None) -> Tensor: ...

@@ -24,11 +24,11 @@ def write_demo_files(folder: Path) -> Path:
     if not folder.exists():
         with staged(folder) as draft:
             write_digits(draft)
-            write_network(draft / "network")
+            _write_network(draft / "network")
     return folder
 
 
-def write_network(folder: Path) -> None:
+def _write_network(folder: Path) -> None:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         network = timm.create_model("resnet18", num_classes=10, **_NETWORK)  # type: ignore[arg-type]

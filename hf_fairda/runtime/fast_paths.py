@@ -8,9 +8,13 @@ from typing import Any
 import torch
 
 
+def switched_on() -> bool:
+    return os.environ.get("FAIRDA_FAST_PATHS") != "0"
+
+
 def usable(probe: Callable[..., bool], *arguments: Any) -> bool:
-    """Tell whether `probe(*arguments)` passes. `FAIRDA_FAST_PATHS=0` switches every fast path off."""
-    return os.environ.get("FAIRDA_FAST_PATHS") != "0" and _passes(probe, *arguments)
+    """Tell whether `probe(*arguments)` passes, unless all fast paths are switched off."""
+    return switched_on() and _passes(probe, *arguments)
 
 
 @cache

@@ -69,6 +69,6 @@ def rate_factor(decay: str, args: FairDAArguments, task: Task) -> Callable[[int]
             return _FIRST_EPOCH_RATE / args.learning_rate
         return (1 + math.cos(math.pi * epoch / epochs)) / 2
 
-    if decay == "cosine" and args.lr_gamma is not None:
+    if decay == "cosine" and (args.optim == "sgd" or args.lr_gamma is not None):
         return inverse
     return {"inverse": inverse, "cosine": cosine, "epoch_cosine": epoch_cosine}[decay]

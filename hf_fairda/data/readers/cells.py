@@ -36,8 +36,7 @@ def classes_in(
     if marks:
         count = sum(names[cell] in marks for cell in cells)
         problems.append(f"Took {listed(sorted(marks))} to mean no label, in {counted(count, 'row')}.")
-    several = {name for name in doubtful - marks if _names_several(name, present, are_tags)}
-    if several and known is None:
+    if known is None and (several := {name for name in doubtful - marks if _names_several(name, present, are_tags)}):
         row = next(row for row, name in enumerate(classes) if name in several)
         raise _several(place(row), f"{classes[row]}", " If that is one class, join its words with underscores.")
     return classes

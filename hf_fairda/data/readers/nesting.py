@@ -79,15 +79,18 @@ def _level_of_known_classes(folders: set[Folder], top: int, known: set[str]) -> 
     return best
 
 
+def words_in(name: str) -> list[str]:
+    return re.findall("[a-z]+", name.lower())
+
+
 def is_split(name: str) -> bool:
     """Also with a number or a second word, as in `test1` and `seg_train`."""
-    words = re.findall("[a-z]+", name.lower())
-    return not SPLIT_NAMES.isdisjoint(words) and _PART_WORDS.issuperset(words)
+    return _is_part(name) and not SPLIT_NAMES.isdisjoint(words_in(name))
 
 
 def _is_part(name: str) -> bool:
     """Of a dataset: a split, or a folder named for the kind of its files."""
-    words = re.findall("[a-z]+", name.lower())
+    words = words_in(name)
     return bool(words) and _PART_WORDS.issuperset(words)
 
 

@@ -1,7 +1,6 @@
 """A domain in Parquet files or WebDataset tars: one of them, or a folder of them."""
 
 import glob
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +10,7 @@ import datasets
 from hf_fairda.data.readers.archives import read_archives
 from hf_fairda.data.readers.datasets import pick_split, read_dataset
 from hf_fairda.data.readers.listing import Listing
-from hf_fairda.data.readers.nesting import SPLIT_NAMES
+from hf_fairda.data.readers.nesting import SPLIT_NAMES, words_in
 from hf_fairda.errors import FairDAError, listed
 from hf_fairda.runtime.files import cache_dir
 from hf_fairda.runtime.progress import without_bars
@@ -21,7 +20,7 @@ def read_shards(files: Sequence[Path], root: Path, labels: Sequence[str] | None)
     """Of a folder with several splits, it takes `train`, as of a dataset on the Hub."""
     splits = defaultdict(list)
     for file in files:
-        words = re.findall("[a-z]+", str(file.relative_to(root)).lower())
+        words = words_in(str(file.relative_to(root)))
         splits[next((word for word in words if word in SPLIT_NAMES), "train")].append(file)
     files = pick_split(splits, None)
     if tables := [file for file in files if file.suffix.lower() == ".parquet"]:

@@ -21,6 +21,11 @@ _KEPT_BYTES_ON_CPU, _KEPT_BYTES = 2**26, 2**30
 _GLOBAL_RNG = Lock()
 
 
+def kept_bytes(runtime: Runtime) -> int:
+    """How much memory one collection of decoded images may take."""
+    return _KEPT_BYTES_ON_CPU if runtime.device.type == "cpu" else _KEPT_BYTES
+
+
 def squashed(open_image: Callable[[int, int], Image.Image], size: tuple[int, int], row: int) -> np.ndarray:
     """[H, W, 3], with a margin around `size` to crop from."""
     height, width = (round(side / CROP_SHARE) for side in size)
@@ -32,7 +37,7 @@ class DecodedImages:
 
     def __init__(self, decode: Callable[[int], np.ndarray], runtime: Runtime) -> None:
         self._decode = decode
-        self.kept_rows = (_KEPT_BYTES_ON_CPU if runtime.device.type == "cpu" else _KEPT_BYTES) // decode(0).nbytes
+        self.kept_rows = kept_bytes(runtime) // decode(0).nbytes
         self.pool = ThreadPoolExecutor(runtime.threads)
         self.decoded: dict[int, Future[np.ndarray]] = {}
 

@@ -10,6 +10,7 @@ from .head import centred, fit_probe
 from .labelling import UNUSED, Labelling, Witness
 from .member import Encoded
 from .priors import sharpness_for
+from .pseudo_labels import voting_rows
 from .sampling import balanced_rows, sample_rows, sample_with
 from .settings import FairEMSettings
 from .sources import GUESSED, TAUGHT, balanced_in_domains
@@ -37,4 +38,5 @@ __all__ = [
     "sample_rows",
     "sample_with",
     "sharpness_for",
+    "voting_rows",
 ]

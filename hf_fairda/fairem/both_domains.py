@@ -80,9 +80,10 @@ def _ridge(source: Tensor, labels: Tensor, target: Tensor, posterior: Tensor, or
     scale = unit_scale(rows.sub_(mean), origin)
     ridge, answers = Ridge(rows.mul_(scale), weights), shares.div_(weights[:, None]).sub_(mean_answer)
     some = sample_rows(len(target), _CALIBRATING_ROWS)
-    held_out = ridge.held_out(answers, len(target))[some]
+    weight = ridge.weight(answers)
+    held_out = ridge.held_out(weight, answers[len(source) :])[some]
     likelihoods = [(posterior[some] * (factor * held_out).log_softmax(1)).sum() for factor in _LOGIT_SCALES]
-    weight = _LOGIT_SCALES[torch.stack(likelihoods).argmax()] * scale * ridge.weight(answers)
+    weight = _LOGIT_SCALES[torch.stack(likelihoods).argmax()] * scale * weight
     return weight, -weight @ mean
 
 

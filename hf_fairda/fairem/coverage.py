@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from .geometry import TINY, class_means, one_hot, ramp
+from .geometry import TINY, one_hot, ramp
 from .member import Member
 
 #: Below this coverage, the target's pseudo-labels are not learnt from.
@@ -31,10 +31,7 @@ def coverage(members: Sequence[Member], weights: Tensor, pseudo_labels: Tensor, 
     """
     counts = pseudo_labels.bincount(minlength=len(taught))
     in_target = one_hot(pseudo_labels, len(counts))
-    separations = [
-        _separation(class_means(one.source, one_hot(one.labels, len(counts))), class_means(one.target, in_target))
-        for one in members
-    ]
+    separations = [_separation(one.source_means, one.target_means(in_target)) for one in members]
     separation = torch.tensordot(weights, torch.stack(separations), 1)
     pairs = counts.outer(counts).fill_diagonal_(0)
     usual = float((pairs * separation).sum() / pairs.sum().clamp(min=1))

@@ -75,9 +75,11 @@ class Labelling(NamedTuple):
         return kept, rows[balanced_rows(guesses[rows], _MOST_STAND_INS)]
 
     def summary(self, source: Tensor, labels: Tensor, domains: Tensor, target: Tensor) -> Summary | None:
-        """Of one encoder's features: the best source's, and the target's of the known classes."""
+        """Of one encoder's features: the best source's, and the known classes' in the target or in its witness."""
         is_best = (domains == int(torch.tensor(self.source_weights).argmax())) & ~self.overruled[labels]
         labels, pseudo_labels = labels.where(is_best, -1), self.posterior.argmax(1).where(~self.unknown, -1)
         if self.unknown_class is not None:
             labels, pseudo_labels = (ids.where(ids != self.unknown_class, -1) for ids in (labels, pseudo_labels))
+        if self.witness and len(target) < len(pseudo_labels):
+            pseudo_labels = pseudo_labels[self.witness.rows]
         return Summary.of(source, labels, target, pseudo_labels)

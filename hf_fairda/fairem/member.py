@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .centres import cluster
-from .geometry import balanced_weights, centred_rows, correlation, one_hot, principal_directions
+from .geometry import balanced_weights, centred_rows, class_means, correlation, one_hot, principal_directions
 from .ridge import Ridge
 from .sampling import CHUNK_ROWS
 from .settings import FairEMSettings
@@ -17,7 +17,10 @@ _TAUGHT_WEIGHT = 4.0
 
 
 class Encoded(NamedTuple):
-    """Both domains as one encoder sees them, in fp32."""
+    """Both domains as one encoder sees them, in fp32.
+
+    Of a large target, only one encoder needs every row. The others, and `zero_shot`, may hold just `voting_rows`.
+    """
 
     source: Tensor
     target: Tensor
@@ -25,6 +28,14 @@ class Encoded(NamedTuple):
     parts: int = 1
     #: The target's [M, C] logits for the classes' descriptions, where the encoder reads text.
     zero_shot: Tensor | None = None
+
+    def of_sample(self, sample: Tensor, classes: Tensor) -> "Encoded":
+        def sampled(rows: Tensor) -> Tensor:
+            return rows if len(rows) == len(sample) else rows[sample]
+
+        reading = None if self.zero_shot is None else sampled(self.zero_shot)
+        reading = reading if reading is None or reading.shape[1] == len(classes) else reading[:, classes]
+        return self._replace(target=sampled(self.target), zero_shot=reading)
 
 
 class Member:
@@ -52,21 +63,30 @@ class Member:
         self.labels = labels = own.labels
         classes, weights = certain.shape[1], balanced_weights(labels)
         origin, basis = weights @ source, principal_directions(source, labels, target, settings.directions(classes))
-        self.source, self.target = source.sub_(origin) @ basis, target.sub_(origin) @ basis
-        self.clusters = cluster(self.source, labels, self.target, certain, settings)
+        source, target = source.sub_(origin) @ basis, target.sub_(origin) @ basis
+        self.clusters = cluster(source, labels, target, certain, settings)
 
-        source, target = F.normalize(self.source), F.normalize(self.target - self.target.mean(0))
-        self._answers, weights = centred_rows(one_hot(labels, classes)), weights * len(source)
+        self.source_means = class_means(source, one_hot(labels, classes))
+        self._lengths = target.sub_(target.mean(0)).norm(dim=1, keepdim=True)
+        rows = torch.cat([source, target])
+        #: Each domain's rows, centred and at unit length.
+        self.source, self.target = F.normalize(rows, out=rows).split([len(source), len(target)])
+        del source, target
+        answers, weights = centred_rows(one_hot(labels, classes)), weights * len(labels)
         #: The target's scores by the source alone, with each domain centred.
-        self.scores = target @ Ridge(source, weights).weight(self._answers).T
+        self.scores = self.target @ Ridge(self.source, weights).weight(answers).T
         #: How well those foresee the clusters, from 0 to 1. It is low where rows cluster by something else than class.
         self.transfer = correlation(self.scores, (self.clusters + certain).argmax(1))
-        weights = torch.cat([weights, torch.where(certain.any(1), _TAUGHT_WEIGHT, 1)])
-        self._ridge = Ridge(torch.cat([source, target]), weights)
+        self._ridge = Ridge(rows, torch.cat([weights, torch.where(certain.any(1), _TAUGHT_WEIGHT, 1)]))
+        self._from_source = self._ridge.weight(answers)
 
     def judge(self, answers: Tensor) -> None:
         """Score each target row from the source and the other rows' `answers` [M, C]: no label confirms itself."""
-        self.scores = self._ridge.held_out(torch.cat([self._answers, answers]), len(answers))
+        self.scores = self._ridge.held_out(self._from_source + self._ridge.weight(answers, len(self.source)), answers)
+
+    def target_means(self, membership: Tensor) -> Tensor:
+        """[C, D], on the scale of `source_means`."""
+        return class_means(self.target * self._lengths, membership)
 
 
 def _unit(features: Tensor, rows: Tensor, parts: int) -> Tensor:

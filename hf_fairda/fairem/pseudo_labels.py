@@ -23,6 +23,11 @@ _NO_CHANCE = -1e3
 _UNKNOWN_CONFIRMED, _UNKNOWN_MARGIN = 0.8, 3.0
 
 
+def voting_rows(taught: Tensor, settings: FairEMSettings) -> Tensor:
+    """The target's rows that the encoders label together, ascending. A head then labels any others."""
+    return sample_with(taught >= 0, settings.max_rows)
+
+
 @torch.no_grad()
 def pseudo_label(
     encoders: Sequence[Encoded],
@@ -39,7 +44,7 @@ def pseudo_label(
     there are unknown or taught rows, a second one leaves out the former and holds the latter to their classes.
     Beyond `max_rows` rows a domain, both use a sample.
     """
-    rows = len(encoders[0].target)
+    rows = max(len(one.target) for one in encoders)
     taught = torch.full((rows,), -1) if taught is None else taught
     source = SourceRows.every(source_labels, domains)
     if unknown_class is not None:  # Its rows have nothing in common, unless a source has such a class.
@@ -47,11 +52,11 @@ def pseudo_label(
     source = source.where(balanced_in_domains(source.labels, source.domains, settings.max_rows))
     known, labels = source.labels.unique(return_inverse=True)
     source = source._replace(labels=labels)
-    encoders = [one if one.zero_shot is None else one._replace(zero_shot=one.zero_shot[:, known]) for one in encoders]
-    sample = sample_with(taught >= 0, settings.max_rows)
+    sample = voting_rows(taught, settings)
+    voters = [one.of_sample(sample, known) for one in encoders]
     lessons = taught[sample, None] == known
 
-    vote = Vote(encoders, source, sample, torch.zeros_like(lessons), settings)
+    vote = Vote(voters, source, torch.arange(len(sample)), torch.zeros_like(lessons), settings)
     directions, names = vote.directions(), _true_names(vote.logits, lessons)
     signs = (taught[sample] >= 0) * (2.0 * lessons.any(1) - 1)
     unknown = unknown_rows(vote, directions, signs) if vote.coverage >= ENOUGH_COVERAGE else signs < 0
@@ -59,7 +64,7 @@ def pseudo_label(
     if (lessons.any() or unknown.any()) and not unknown.all():
         del vote
         renamed = source._replace(labels=torch.where(source.domains == TAUGHT, labels, names[labels]))
-        vote = Vote(encoders, renamed, sample[~unknown], lessons[~unknown], settings)
+        vote = Vote(voters, renamed, (~unknown).nonzero()[:, 0], lessons[~unknown], settings)
         posterior[~unknown], logits[~unknown], unaided[~unknown] = vote.posterior, vote.logits, vote.unaided
 
     def widened(values: Tensor, fill: float) -> Tensor:
@@ -78,7 +83,9 @@ def pseudo_label(
         transfers=vote.transfers,
         agreement=vote.agreement(),
     )
-    best = encoders[int(vote.weights.sum(1).argmax())]
+    del vote, voters, posterior, logits
+    whole = [(weight, one) for weight, one in zip(found.weights, encoders, strict=True) if len(one.target) == rows]
+    best = max(whole, key=lambda entry: entry[0])[1]
     _label_by_head(found, best, source._replace(labels=known[labels]), taught, settings)
     if unknown_class is not None and found.witness:
         found.posterior[found.unknown] = F.one_hot(torch.tensor(unknown_class), num_classes).float()

@@ -58,10 +58,9 @@ def unknown_rows(vote: Vote, directions: Tensor, lessons: Tensor) -> Tensor:
 
 def _cosines(member: Member) -> Tensor:
     """[R, C]: of the centred target to the source's class means, whitened within the classes."""
-    source = F.normalize(member.source)
-    means = class_means(source, one_hot(member.labels, member.clusters.shape[1]))
-    white = whitener(scatter(source - means[member.labels]), _SHRINKAGE)
-    return centred_rows(F.normalize((member.target - member.target.mean(0)) @ white) @ F.normalize(means @ white).T)
+    means = class_means(member.source, one_hot(member.labels, member.clusters.shape[1]))
+    white = whitener(scatter(member.source - means[member.labels]), _SHRINKAGE)
+    return centred_rows(F.normalize(member.target @ white) @ F.normalize(means @ white).T)
 
 
 def _typical(values: Tensor, labels: Tensor, classes: int) -> Tensor:

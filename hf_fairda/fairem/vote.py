@@ -88,8 +88,9 @@ class Vote:
 
     def directions(self) -> Tensor:
         """[R, D]: the products of these rows are the encoders' weighted cosines."""
-        parts = zip(self.weights.sum(1).sqrt(), self.leading_members(), strict=True)
-        return torch.cat([weight * F.normalize(one.target - one.target.mean(0)) for weight, one in parts], 1)
+        members = self.leading_members()
+        widths = torch.tensor([one.target.shape[1] for one in members])
+        return torch.cat([one.target for one in members], 1).mul_(self.weights.sum(1).sqrt().repeat_interleave(widths))
 
 
 def _unit_peaks(scores: Tensor) -> Tensor:

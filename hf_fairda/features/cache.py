@@ -71,12 +71,12 @@ class FeatureCache:
                     os.utime(shard)  # `trim_cache` goes by this time.
         return sorted(row for rows in wanted.values() for row in rows)
 
-    def held(self) -> set[str]:
+    def held(self) -> set[bytes]:
         """The digests of its rows, without reading or checking their features."""
-        digests: set[str] = set()
+        digests: set[bytes] = set()
         for shard in self.folder.glob("*.rows"):
             with suppress(OSError, ValueError):
-                digests.update(np.memmap(shard, self.record, "r")["digest"].astype(str).tolist())
+                digests.update(np.memmap(shard, self.record, "r")["digest"].tolist())
         return digests
 
     def add(self, digests: Sequence[str], features: Tensor) -> None:

@@ -3,13 +3,14 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from itertools import chain
 from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from hf_fairda.data.views import strong_view
+from hf_fairda.data.views import kept_bytes, strong_view
 from hf_fairda.errors import FairDAError
 from hf_fairda.features.rows import DomainImages
 from hf_fairda.models.backbones import Backbone
@@ -32,13 +33,32 @@ _MAX_BATCH = 128
 _HEAD_ROWS = 4096
 
 
+class KeptViews:
+    """Test views that stay decoded for the next pass, while they fit in a fixed amount of memory."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._room, self._views = kept_bytes(runtime), dict[str, Tensor]()
+
+    def get(self, key: str, decode: Callable[[], Tensor]) -> Tensor:
+        if (view := self._views.get(key)) is None and (view := decode()).nbytes * len(self._views) < self._room:
+            self._views[key] = view
+        return view
+
+
 def encode(
-    encoder: "Encoder", images: DomainImages, rows: Sequence[int], view: int = 0, quiet: bool = False
+    encoder: "Encoder",
+    images: DomainImages,
+    rows: Sequence[int],
+    view: int = 0,
+    quiet: bool = False,
+    kept: KeptViews | None = None,
 ) -> Iterator[Tensor]:
     """Features of the rows' test view, or of their numbered strong view, a batch at a time."""
+    keys = images.pixel_keys() if kept else []
 
     def pixels(row: int) -> Tensor:
-        plain = test_view(images, row, encoder.preprocessing)
+        decode = partial(test_view, images, row, encoder.preprocessing)
+        plain = kept.get(keys[row], decode) if kept else decode()
         return strong_view(plain, int(images.digests[row][:15], 16) + view) if view else plain
 
     with image_bar(len(rows), "Encoding", quiet) as bar:

@@ -16,10 +16,10 @@ _WORTH_SAYING = 5  # Seconds.
 _UNITS = (("hour", 3600), ("minute", 60), ("second", 1))
 
 
-def announce(stores: Sequence[FeatureStore], images: DomainImages, remark: str = "") -> None:
+def announce(jobs: Sequence[tuple[FeatureStore, DomainImages]], remark: str = "") -> None:
     """Time each encoder on the first images that its cache lacks, whose features are kept. Every process takes part."""
     seconds, counts = 0.0, []
-    for store in stores:
+    for store, images in jobs:
         missing = store.uncached(images)
         timed = _TIMED_ROUNDS * inference_batch_size(store.backbone, store.runtime) * store.runtime.threads
         if len(missing) > (timed := sum(from_all(timed))):

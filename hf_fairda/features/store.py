@@ -10,7 +10,7 @@ from torch import Tensor
 from xxhash import xxh3_128_intdigest
 
 from hf_fairda.features.cache import FeatureCache, cache_limit, trim_cache
-from hf_fairda.features.encoder import Encoder, encode, inference_batch_size
+from hf_fairda.features.encoder import Encoder, KeptViews, encode, inference_batch_size
 from hf_fairda.features.rows import DomainImages
 from hf_fairda.models.backbones import Backbone
 from hf_fairda.runtime.devices import Runtime
@@ -29,6 +29,7 @@ class FeatureStore:
         #: For this process, in its last pass.
         self.seconds_an_image = 0.0
         self._kept: dict[tuple[int, int], Tensor] = {}
+        self._views = KeptViews(runtime)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -64,21 +65,29 @@ class FeatureStore:
     def uncached(self, domain: DomainImages) -> list[int]:
         """The rows that `cached` would encode."""
         held = self.disk_cache().held()
-        return sorted(set().union(*from_all([row for row, key in enumerate(domain.pixel_keys()) if key not in held])))
+        missing = [row for row, key in enumerate(domain.pixel_keys()) if key.encode() not in held]
+        return sorted(set().union(*from_all(missing)))
 
     def fresh(self, domain: DomainImages, prompts: Tensor | None = None) -> Tensor:
+        """For a backbone in training, which sees the same images again and again."""
         features = torch.empty(len(domain), self.backbone.dim)
-        list(self._fill(features, list(range(len(domain))), domain, prompts=prompts))
+        list(self._fill(features, list(range(len(domain))), domain, prompts=prompts, kept=self._views))
         return features
 
     def _fill(
-        self, features: Tensor, rows: list[int], domain: DomainImages, view: int = 0, prompts: Tensor | None = None
+        self,
+        features: Tensor,
+        rows: list[int],
+        domain: DomainImages,
+        view: int = 0,
+        prompts: Tensor | None = None,
+        kept: KeptViews | None = None,
     ) -> Iterator[list[int]]:
         """Encode this process's share of `rows`, yielding them a shard at a time, and then take the others'."""
         own = rows[process_index() :: process_count()]
         done, yielded, arrivals = 0, 0, []
         for batch in (
-            encode(Encoder(self.backbone, self.runtime, prompts), domain, own, view, self.quiet) if own else ()
+            encode(Encoder(self.backbone, self.runtime, prompts), domain, own, view, self.quiet, kept) if own else ()
         ):
             features[own[done : done + len(batch)]] = batch
             done += len(batch)

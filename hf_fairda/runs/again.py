@@ -41,7 +41,7 @@ def recalled_committee(
     """Give the committee rows that stand in for the source, and load the other encoders that the export remembers."""
     data, store = committee.data, committee.store(export.backbone)
     if committee.announces:
-        announce([store], data.target)
+        announce([(store, data.target)])
     target = store.cached(data.target)
     head = _affine_head(export, store, data)
     earlier = Earlier.among(len(committee.prompts), torch.arange(len(export.labels)), head, data.unknown_class)

@@ -8,7 +8,17 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from hf_fairda.evaluation.results import BackboneChoice
-from hf_fairda.fairem import ENOUGH_COVERAGE, Encoded, FairEM, Labelling, Summary, enough_rows, first_rows, sample_with
+from hf_fairda.fairem import (
+    ENOUGH_COVERAGE,
+    Encoded,
+    FairEM,
+    Labelling,
+    Summary,
+    enough_rows,
+    first_rows,
+    sample_with,
+    voting_rows,
+)
 from hf_fairda.features.forecast import announce
 from hf_fairda.features.joined import joined
 from hf_fairda.features.names import zero_shot
@@ -87,16 +97,22 @@ class Committee:
         return self._stores.setdefault(backbone, FeatureStore(backbone, self.runtime, self.quiet))
 
     def announce(self, backbones: Sequence[Backbone], remark: str = "") -> None:
-        """Say how long these will take over both domains."""
+        """Say how long these will take over both domains, if the first is the one that labels the whole target."""
         if self.announces:
-            data = self._sampled()
-            announce(list(map(self.store, dict.fromkeys(backbones))), joined([data.source, data.target]), remark)
+            data, stores = self._sampled(), list(map(self.store, dict.fromkeys(backbones)))
+            whole, voting = (joined([data.source, target]) for target in (data.target, self._voting(data)))
+            announce([(store, whole if store is stores[0] else voting) for store in stores], remark)
 
     def label(self, backbones: Sequence[Backbone], trial: int | None = None) -> Labelling:
-        """Label the whole target, or as a `trial` a sample of it by that many source rows."""
+        """Label the whole target, or as a `trial` a sample of it by that many source rows.
+
+        Beyond the rows that they vote on, only the first backbone encodes the target.
+        """
         data = self._sampled(trial)
         if (key := (frozenset(backbones), len(data.source), len(data.target))) not in self._labellings:
-            self._labellings[key] = self._label([self._encoded(backbone, data) for backbone in backbones], data)
+            self._labellings[key] = self._label(
+                [self._encoded(one, data, one is backbones[0]) for one in backbones], data
+            )
         return self._labellings[key]
 
     def label_by(self, features_of: Callable[[DomainImages], Tensor], parts: int) -> Labelling:
@@ -112,7 +128,7 @@ class Committee:
         """
         data, untuned = self._sampled(), self.label([backbone])
         tuned = Encoded(features_of(data.source), features_of(data.target), backbone.parts)
-        labelling = self._label([self._encoded(backbone, data), tuned], data)
+        labelling = self._label([self._encoded(backbone, data, whole=False), tuned], data)
         before, now = untuned.witness, labelling.witness
         assert before and now
         if untuned.coverage < ENOUGH_COVERAGE <= labelling.coverage:
@@ -123,7 +139,7 @@ class Committee:
 
     def summary(self, backbone: Backbone, labelling: Labelling) -> Summary | None:
         data, store = self._sampled(), self.store(backbone)
-        source, target = data.source_features(store), store.cached(data.target)
+        source, target = data.source_features(store), store.cached(self._voting(data))
         return labelling.summary(source, data.source_labels, data.source_domains, target)
 
     @property
@@ -166,10 +182,17 @@ class Committee:
             labelling.witness.confirmed.mul_(data.reliability / level)
         return labelling
 
-    def _encoded(self, backbone: Backbone, data: TrainingData) -> Encoded:
+    def _voting(self, data: TrainingData) -> DomainImages:
+        return data.target.select(voting_rows(data.taught, self.solver))
+
+    def _encoded(self, backbone: Backbone, data: TrainingData, whole: bool) -> Encoded:
         store = self.store(backbone)
-        reading = zero_shot(backbone.text, self.prompts, store.cached(data.target)) if backbone.text else None
-        return Encoded(data.source_features(store), store.cached(data.target), backbone.parts, reading)
+        target = store.cached(data.target if whole else self._voting(data))
+        reading = None
+        if backbone.text:
+            voting = target[voting_rows(data.taught, self.solver)] if whole else target
+            reading = zero_shot(backbone.text, self.prompts, voting)
+        return Encoded(data.source_features(store), target, backbone.parts, reading)
 
     def choose(
         self, load: Callable[[Candidate], ImageClassifier], described: bool
@@ -183,7 +206,8 @@ class Committee:
 
         def trial_with(candidate: Candidate) -> Labelling:
             models[candidate] = load(candidate)
-            self.announce([model.backbone for model in models.values()], ", and more may follow" * (len(models) < 3))
+            likeliest_first = [models[one].backbone for one in sorted(models, key=lambda one: one != THOROUGH)]
+            self.announce(likeliest_first, ", and more may follow" * (len(models) < 3))
             return self.label([model.backbone for model in models.values()], self.trial_rows)
 
         def is_clear(trial: Labelling) -> bool:

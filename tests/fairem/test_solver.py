@@ -238,7 +238,9 @@ def test_whatever_the_target_lacked_the_model_knows_every_class(present, rows, g
 def test_a_held_out_score_is_that_of_the_regression_without_its_row():
     world = World(0)
     rows, targets, weights = world.noise(30, 6) / 3, world.noise(30, 2), world.noise(30).exp()
-    for row, score in enumerate(Ridge(rows, weights).held_out(targets, 5), start=25):
+    ridge = Ridge(rows, weights)
+    weight = ridge.weight(targets[:25]) + ridge.weight(targets[25:], 25)
+    for row, score in enumerate(ridge.held_out(weight, targets[25:]), start=25):
         others = torch.arange(30) != row
         weighted = rows[others].T * weights[others]
         naive = torch.linalg.solve(weighted @ rows[others] + 0.3 * torch.eye(6), weighted @ targets[others])

@@ -133,7 +133,7 @@ def test_the_cache_drops_what_was_used_longest_ago(tmp_path, monkeypatch):
         os.utime(next(cache.folder.iterdir()), (age, age))
     caches[0].read_into(torch.empty(1, 8), ["image"])
     trim_cache(2 * caches[0].record.itemsize)
-    assert [cache.held() for cache in caches] == [{"image"}, set(), {"image"}]
+    assert [cache.held() for cache in caches] == [{b"image"}, set(), {b"image"}]
 
 
 def test_the_limit_holds_after_encoding_and_a_bad_one_is_named(backbone, domains, tmp_path, monkeypatch):

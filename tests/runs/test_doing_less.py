@@ -1,6 +1,7 @@
 """The shortcuts that are checked on the user's own images: int8 in `predict`, and a part of a large source."""
 
 import copy
+from collections import Counter
 
 import pytest
 import torch
@@ -107,3 +108,19 @@ def test_only_a_source_of_easy_classes_is_cut_short(adapt_tiny, tmp_path, monkey
     whole = adapt_tiny(source, target, None)
     assert sum(counts) == 210 and whole.results["identity"] == run.results["identity"]
     assert whole.predict().prediction.equals(run.predict().prediction)
+
+
+def test_only_one_teacher_encodes_a_target_beyond_the_rows_that_vote(adapt_tiny, backbone, tmp_path, monkeypatch):
+    monkeypatch.setenv("FAIRDA_CACHE", str(tmp_path / "cache"))
+    source, target = write_domain(tmp_path / "lab", (8, 8, 8)), write_domain(tmp_path / "field", (50, 50, 50), 10, 1)
+    counts, encode = Counter(), store.encode
+
+    def counting(encoder, images, rows, *others):
+        counts[encoder.backbone.library] += len(rows)
+        return encode(encoder, images, rows, *others)
+
+    monkeypatch.setattr(store, "encode", counting)
+    teachers = [backbone("dinov2"), backbone("timm_clip")]
+    run = adapt_tiny(source, target, None, teacher=teachers, method_args={"max_rows": 60})
+    assert counts == {"transformers": 24 + 150, "timm": 24 + 60}
+    assert run.results["accuracy"] > 0.9

@@ -1,5 +1,6 @@
 """One encoder's and one source's part in labelling the target."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -19,7 +20,7 @@ _TAUGHT_WEIGHT = 4.0
 class Encoded(NamedTuple):
     """Both domains as one encoder sees them, in fp32.
 
-    Of a large target, only one encoder needs every row. The others, and `zero_shot`, may hold just `voting_rows`.
+    Of a large target it may hold only the `voting_rows`. One encoder then needs `whole_target`, for after the vote.
     """
 
     source: Tensor
@@ -28,6 +29,7 @@ class Encoded(NamedTuple):
     parts: int = 1
     #: The target's [M, C] logits for the classes' descriptions, where the encoder reads text.
     zero_shot: Tensor | None = None
+    whole_target: Callable[[], Tensor] | None = None
 
     def of_sample(self, sample: Tensor, classes: Tensor) -> "Encoded":
         def sampled(rows: Tensor) -> Tensor:

@@ -44,8 +44,8 @@ def pseudo_label(
     there are unknown or taught rows, a second one leaves out the former and holds the latter to their classes.
     Beyond `max_rows` rows a domain, both use a sample.
     """
-    rows = max(len(one.target) for one in encoders)
-    taught = torch.full((rows,), -1) if taught is None else taught
+    taught = torch.full((len(encoders[0].target),), -1) if taught is None else taught
+    rows = len(taught)
     source = SourceRows.every(source_labels, domains)
     if unknown_class is not None:  # Its rows have nothing in common, unless a source has such a class.
         source = source.where((source.domains >= 0) | (source.labels != unknown_class))
@@ -84,8 +84,9 @@ def pseudo_label(
         agreement=vote.agreement(),
     )
     del vote, voters, posterior, logits
-    whole = [(weight, one) for weight, one in zip(found.weights, encoders, strict=True) if len(one.target) == rows]
-    best = max(whole, key=lambda entry: entry[0])[1]
+    ranked = (encoders[at] for at in torch.tensor(found.weights).argsort(descending=True, stable=True))
+    best = next(one for one in ranked if one.whole_target or len(one.target) == rows)
+    best = best._replace(target=best.whole_target()) if best.whole_target else best
     _label_by_head(found, best, source._replace(labels=known[labels]), taught, settings)
     if unknown_class is not None and found.witness:
         found.posterior[found.unknown] = F.one_hot(torch.tensor(unknown_class), num_classes).float()

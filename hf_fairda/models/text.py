@@ -9,6 +9,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from hf_fairda.models.repository import Repository, quiet_loading
+from hf_fairda.runtime.devices import CPU, Runtime
+from hf_fairda.runtime.packing import can_pack, pack_weights
 
 TEXTS_AT_ONCE = 64
 _TOKENIZER = ["tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"]
@@ -50,6 +52,8 @@ class TransformersText(TextTower):
         from transformers import AutoModel, PreTrainedTokenizerFast
 
         model = AutoModel.from_pretrained(self.folder, dtype=torch.float32)
+        if can_pack(Runtime(CPU, torch.float32)):
+            pack_weights(model)
         # SigLIP was trained on lower case, padded to the full length, and reads its last place.
         length = model.config.text_config.max_position_embeddings
         tokenizer = PreTrainedTokenizerFast.from_pretrained(self.folder)

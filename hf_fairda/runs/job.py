@@ -27,6 +27,7 @@ from hf_fairda.runs.label_files import forgotten_rounds
 from hf_fairda.runs.ownership import taught_beside
 from hf_fairda.runs.settings import run_recipe
 from hf_fairda.runs.writer import RunWriter
+from hf_fairda.runtime.memory import return_freed_memory
 from hf_fairda.runtime.processes import taking_turns
 from hf_fairda.training.adaptation import Adaptation
 from hf_fairda.training.data import TrainingData
@@ -61,6 +62,7 @@ class Job:
                 evidence = gather_evidence(adaptation, domains.evaluation)
                 writer = RunWriter(adaptation.classifier, evidence, args.hub_model_id, recipe)
                 if write:
+                    return_freed_memory()
                     writer.results = folder.deliver(lambda draft: write(writer, draft))
         return writer
 

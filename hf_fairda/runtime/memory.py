@@ -24,14 +24,15 @@ def keeping_freed_memory() -> Iterator[None]:
     """
     try:
         _keepers.append(None)
-        _tune_allocator()
+        return_freed_memory()
         yield
     finally:
         _keepers.pop()
-        _tune_allocator()
+        return_freed_memory()
 
 
-def _tune_allocator() -> None:
+def return_freed_memory() -> None:
+    """To the kernel, before work that would not fit the holes which earlier work has left."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         for option, (usual, keeping) in _MALLOC_OPTIONS.items():

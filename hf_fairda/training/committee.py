@@ -27,6 +27,7 @@ from hf_fairda.features.store import FeatureStore
 from hf_fairda.models.backbones import Backbone
 from hf_fairda.models.classifier import ImageClassifier, load_model
 from hf_fairda.runtime.devices import Runtime
+from hf_fairda.runtime.memory import return_freed_memory
 from hf_fairda.runtime.processes import from_all, taking_turns
 from hf_fairda.training.data import TrainingData
 
@@ -177,6 +178,7 @@ class Committee:
 
     def _label(self, encoders: Sequence[Encoded], data: TrainingData) -> Labelling:
         known = data.source_labels, len(self.prompts), data.taught, data.source_domains, data.unknown_class
+        return_freed_memory()
         labelling = from_all(self.solver.label_target(encoders, *known))[0]
         if labelling.witness and (level := float(labelling.witness.confirmed.mean())) > data.reliability:
             labelling.witness.confirmed.mul_(data.reliability / level)
@@ -187,12 +189,14 @@ class Committee:
 
     def _encoded(self, backbone: Backbone, data: TrainingData, whole: bool) -> Encoded:
         store = self.store(backbone)
-        target = store.cached(data.target if whole else self._voting(data))
-        reading = None
-        if backbone.text:
-            voting = target[voting_rows(data.taught, self.solver)] if whole else target
-            reading = zero_shot(backbone.text, self.prompts, voting)
-        return Encoded(data.source_features(store), target, backbone.parts, reading)
+        target = store.cached(self._voting(data))
+        reading = zero_shot(backbone.text, self.prompts, target) if backbone.text else None
+
+        def whole_target() -> Tensor:
+            return_freed_memory()
+            return store.cached(data.target)
+
+        return Encoded(data.source_features(store), target, backbone.parts, reading, whole_target if whole else None)
 
     def choose(
         self, load: Callable[[Candidate], ImageClassifier], described: bool

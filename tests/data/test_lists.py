@@ -123,7 +123,7 @@ def test_excels_own_code_page(tmp_path, name):
     assert classes_of(load_domain(file)) == [name] * 9
 
 
-@pytest.mark.parametrize("name", ["冯赌舅蹭", "뮷곯죽", "👩‍🔧", "Ã"])
+@pytest.mark.parametrize("name", ["冯赌舅蹭", "뮷곯죽", "👩‍🔧", "Ã", "jäääär"])
 def test_valid_utf8_is_never_taken_for_another_encoding(tmp_path, name):
     lines = [f'{{"file_name": "{path}", "label": "{name}"}}' for path in PETS * 5]
     assert set(classes_of(load_domain(write(tree(tmp_path) / "t.jsonl", "\n".join(lines))))) == {name}

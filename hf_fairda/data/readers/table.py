@@ -23,7 +23,7 @@ from hf_fairda.errors import FairDAError
 _DELIMITERS = (",", ";", "\t", "|")
 _TOP_ROWS = 200
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_32", "cp1252"]
-_NO_WORD = re.compile(r"[À-ÿ]{4}|\x01")  # What another alphabet, or no text at all, comes out as.
+_NO_WORD = re.compile(r"[À-ÿ]{4}")  # What another alphabet comes out as in Windows-1252.
 _OTHER_FORMATS = {
     (".xlsx", ".xlsm", ".xls", ".ods", ".numbers"): "a spreadsheet's workbook. Save its sheet as 'CSV UTF-8'",
     (".rar", ".7z", ".gz", ".bz2", ".xz", ".zst"): "compressed, but neither a zip nor a tar. Unpack it",
@@ -83,7 +83,7 @@ def read_table(
     except (OSError, pa.ArrowException) as error:
         raise FairDAError(f"Cannot read {file}: {getattr(error, 'strerror', None) or error}.") from error
     decoded = best_reading(content, _ENCODINGS)
-    if decoded is None or _NO_WORD.search(str(decoded)):
+    if decoded is None or "\x01" in str(decoded) or (decoded.encoding == "cp1252" and _NO_WORD.search(str(decoded))):
         raise FairDAError(f"{file} is not a zip, a tar or text that can be read. Save a table as 'CSV UTF-8'.")
     if suffix in (".json", ".jsonl", ".ndjson"):
         return _read_json(file, str(decoded))

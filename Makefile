@@ -1,5 +1,5 @@
 VENV ?= .venv
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := $(VENV)/bin
 
 .PHONY: install demo test test-slow lint

@@ -4,6 +4,7 @@ import argparse
 import atexit
 import gc
 import io
+import os
 import re
 import signal
 import sys
@@ -14,6 +15,7 @@ from hf_fairda.cli import benchmark, demo, evaluate, export, predict, push, push
 from hf_fairda.cli.flags import merge_repeats, parse_flags
 from hf_fairda.errors import FairDAError, unknown_name
 
+_STDERR = 2
 COMMANDS = {
     "demo": demo,
     "train": train,
@@ -29,7 +31,7 @@ COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     # Full collections of all that torch and transformers import would take a quarter of a short run.
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_the_last_collection)
     if isinstance(sys.stdout, io.TextIOWrapper):  # Windows redirects in a code page that lacks most characters.
         sys.stdout.reconfigure(errors="backslashreplace")
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -43,6 +45,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 130
     finally:
         signal.signal(signal.SIGTERM, previous)
+
+
+def _skip_the_last_collection() -> None:
+    """It takes seconds. Triton's extension then calls its objects leaked, straight to the stderr descriptor."""
+    gc.freeze()
+    sys.stderr.flush()
+    os.dup2(os.open(os.devnull, os.O_WRONLY), _STDERR)
 
 
 def _dispatch(argv: list[str]) -> int | None:

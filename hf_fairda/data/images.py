@@ -5,7 +5,6 @@ import stat
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TypeVar
 
 import pyarrow.compute as pc
 from datasets import Dataset
@@ -19,7 +18,6 @@ from hf_fairda.data.storage import stored_rows
 from hf_fairda.errors import FairDAError
 from hf_fairda.runtime.threads import cores_per_process
 
-Result = TypeVar("Result")
 _ROWS_PER_TASK = 256
 _MOST_THREADS = 16
 
@@ -72,7 +70,7 @@ class ImageRows:
         with self._naming_the_file(i):
             return decode(content, min_side, scales)
 
-    def map_chunks(self, work: Callable[[range], Result]) -> Iterator[Result]:
+    def map_chunks[Result](self, work: Callable[[range], Result]) -> Iterator[Result]:
         """Run `work` on consecutive ranges of rows in threads, and yield the results in order."""
         rows = range(len(self))
         chunks = [rows[start : start + _ROWS_PER_TASK] for start in rows[::_ROWS_PER_TASK]]

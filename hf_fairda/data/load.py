@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path, PureWindowsPath
-from typing import TYPE_CHECKING, TypeAlias, Union
+from typing import TYPE_CHECKING
 
 from datasets import Dataset, load_from_disk
 
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
     from torchvision.datasets import ImageFolder
 
-Spec: TypeAlias = Union[str, os.PathLike[str], Dataset, "DatasetDict", "DataFrame", "ImageFolder"]
+type Spec = str | os.PathLike[str] | Dataset | DatasetDict | DataFrame | ImageFolder
 DataRoot = str | os.PathLike[str] | None
 Reader = Callable[[Sequence[str] | None, str], Listing]
 

@@ -26,7 +26,7 @@ def class_scores(
     scores: Any = {name: float(headline[name]) for name in ("accuracy", "mean_class_accuracy", *headline)}
     if (is_unknown := classes == unknown_id(class_names)).any() and len(classes) > 1:
         recalls = correct / totals
-        scores["h_score"] = float(harmonic_mean([recalls[~is_unknown].mean(), recalls[is_unknown][0]]))
+        scores["h_score"] = float(harmonic_mean([float(recalls[part].mean()) for part in (~is_unknown, is_unknown)]))
     return scores | {
         "num_scored": len(references),
         "per_class": {

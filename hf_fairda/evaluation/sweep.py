@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -29,10 +29,9 @@ class Cell:
 
 
 Finished = list[tuple[Cell, Results]]
-Value = TypeVar("Value")
 
 
-def distinct(values: Iterable[Value]) -> list[Value]:
+def distinct[Value](values: Iterable[Value]) -> list[Value]:
     return list(dict.fromkeys(values))
 
 

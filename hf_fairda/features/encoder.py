@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from itertools import chain
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -23,9 +22,6 @@ from hf_fairda.runtime.memory import keeping_freed_memory
 from hf_fairda.runtime.packing import can_pack, pack_weights
 from hf_fairda.runtime.progress import image_bar
 from hf_fairda.runtime.threads import one_thread, use_one_thread
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 # On a CPU, a batch is as large as keeps one core's activations in its cache: four images at 224 pixels.
 _CPU_BATCH_PIXELS = 4 * 224 * 224
@@ -147,7 +143,7 @@ def inference_batch_size(backbone: Backbone, runtime: Runtime) -> int:
     return runtime.batch_size or min(max(1, fits), _MAX_BATCH)
 
 
-def _map_ahead(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
+def _map_ahead[Item, Result](work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
     """`map` on single-threaded workers, which stay a bounded distance ahead of the reader."""
     pool = ThreadPoolExecutor(threads, initializer=use_one_thread)
     pending: deque[Future[Result]] = deque()

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from typing import Self, TypeVar
+from typing import Self
 
 import numpy as np
 from datasets import Dataset
@@ -14,8 +14,6 @@ from hf_fairda.data.depth import Scale, Span, choose_scales, extend_scales, scal
 from hf_fairda.data.images import ImageRows, has_images
 from hf_fairda.data.readability import FINDINGS, ReadabilityCheck, digests_of, traits_of
 from hf_fairda.errors import FairDAError, listed
-
-Values = TypeVar("Values", np.ndarray, Tensor)
 
 
 class DomainImages:
@@ -86,7 +84,7 @@ class DomainImages:
     def arrange(self, column: np.ndarray) -> np.ndarray:
         return column[self._positions]
 
-    def restore(self, values: Values) -> Values:
+    def restore[Values: (np.ndarray, Tensor)](self, values: Values) -> Values:
         return values[self.dataset_rows()]
 
 

@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
 
@@ -19,7 +19,6 @@ from hf_fairda.runtime.swap import swap_in, undo_swap
 from hf_fairda.training.checkpoints import MANIFEST, differences, is_whole, latest_checkpoint, list_checkpoints
 
 Resume = str | Path | bool | None
-Result = TypeVar("Result")
 
 
 class Start(NamedTuple):
@@ -138,13 +137,13 @@ class RunFolder:
         if self._start.folder == self._draft and not on_first(self._is_finished):
             self.deliver(lambda draft: None)
 
-    def deliver(self, write: Callable[[Path], Result]) -> Result:
+    def deliver[Result](self, write: Callable[[Path], Result]) -> Result:
         """Have `write` fill a draft, and swap that in for whatever it outdates."""
         result = on_first(lambda: self._deliver(write))
         self._start, self._delivered = Start(self.path, None), True
         return result
 
-    def _deliver(self, write: Callable[[Path], Result]) -> Result:
+    def _deliver[Result](self, write: Callable[[Path], Result]) -> Result:
         assert self._start
         replaces = self._start.folder == self._draft
         draft = self._draft if replaces else self._staging

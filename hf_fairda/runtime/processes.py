@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -12,7 +12,6 @@ from torch import Tensor, nn
 
 from hf_fairda.errors import FairDAError
 
-Result = TypeVar("Result")
 # A download or an export outlasts any usual timeout. A process that dies is still noticed at once.
 _PATIENCE = timedelta(days=7)
 
@@ -30,7 +29,7 @@ def _patient_group(world: Any) -> Any:
     return dist.new_group(backend="gloo", timeout=_PATIENCE)
 
 
-def from_all(value: Result) -> list[Result]:
+def from_all[Result](value: Result) -> list[Result]:
     """Every process's `value`, however long the slowest takes to get here."""
     values = [value] * process_count()
     if len(values) > 1:
@@ -42,7 +41,7 @@ def wait_for_all() -> None:
     from_all(None)
 
 
-def on_first(work: Callable[[], Result]) -> Result:
+def on_first[Result](work: Callable[[], Result]) -> Result:
     """Run `work` on the first process only. All get its result, or its refusal."""
     if process_count() == 1:
         return work()

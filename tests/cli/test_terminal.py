@@ -53,6 +53,7 @@ def test_a_log_in_a_windows_code_page_gets_the_tables_and_no_bars(backbone, doma
     environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
     output = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, check=True)
     assert b"| mcc |" in output.stdout and b"%|" not in output.stdout + output.stderr
+    assert b"leaked" not in output.stderr
 
 
 @pytest.mark.parametrize("command", ["predict", "evaluate"])

@@ -108,7 +108,7 @@ def label_studio(address):
 def windows_zip(encoding):
     class Member(zipfile.ZipInfo):
         def _encodeFilenameFlags(self):
-            return self.filename.encode(encoding), self.flag_bits
+            return self.filename.encode(encoding), 0  # Without the flag for UTF-8.
 
     def written(root, rows):
         with zipfile.ZipFile(root / "photos.zip", "w") as archive:

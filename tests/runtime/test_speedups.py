@@ -129,6 +129,7 @@ def test_fine_tuning_avoids_the_convolution_that_corrupts_memory_and_keeps_the_f
     trainer = trainer_for(frozen=False, max_steps=1)
     untouched = load_model(backbone(), CLASSES).backbone
     torch.testing.assert_close(trainer.classifier.backbone.eval()(pixels), untouched(pixels))
+    recomputing_cheap_activations()  # Its one-off check has convolutions of its own.
     with Kernels():
         trainer.train()
     # Inputs, kernel and stride: only the wide shortcut is left with its stride.

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from typing import TypeVar
 
 import datasets
 import pyarrow as pa
@@ -21,8 +20,6 @@ from hf_fairda.data.readers.table import cell_text
 from hf_fairda.data.storage import from_files, image_column, read_column
 from hf_fairda.errors import FairDAError, listed, unknown_name
 from hf_fairda.runtime.progress import is_watched, without_bars
-
-Split = TypeVar("Split")
 
 
 def download(hub_id: str, split: str | None) -> Dataset:
@@ -44,7 +41,7 @@ def download(hub_id: str, split: str | None) -> Dataset:
     return pick_split(splits, split)
 
 
-def pick_split(splits: Mapping[str, Split], split: str | None) -> Split:
+def pick_split[Split](splits: Mapping[str, Split], split: str | None) -> Split:
     if split is None and len(splits) == 1:
         return next(iter(splits.values()))
     if split is None and "train" not in splits:

@@ -89,7 +89,9 @@ class TransformersBackbone(Backbone):
         return output.last_hidden_state.mean(1) if pooled is None else pooled.flatten(1)
 
     def checkpoint_activations(self) -> None:
-        self.network.gradient_checkpointing_enable()
+        # transformers is renaming this, and warns of the older name.
+        network = self.network
+        (getattr(network, "activation_checkpointing_enable", None) or network.gradient_checkpointing_enable)()
 
     def save_stock(self, folder: Path, weight: Tensor, bias: Tensor, labels: Sequence[str]) -> bool:
         if self.network.config.model_type == _SIGLIP and isinstance(self.preprocessing, ProcessorPreprocessing):

@@ -14,6 +14,7 @@ from .geometry import (
     whitener,
 )
 from .priors import softmax
+from .products import mapped
 from .regression import regress
 from .ridge import Ridge
 from .sampling import sample_rows
@@ -62,7 +63,7 @@ def _logistic(
     white = whitener(scatter(source - class_means(source, membership)[labels]), settings.shrinkage)
     source_weights = membership * (share / membership.sum(0))
     target_weights = posterior * ((1 - share) / (posterior.sum(0) + 1))
-    whitened, targets = torch.cat([source, target]) @ white, torch.cat([source_weights, target_weights])
+    whitened, targets = mapped(torch.cat([source, target]), white), torch.cat([source_weights, target_weights])
     scale = unit_scale(whitened, origin)
     weight, bias = regress(whitened.mul_(scale), targets.div_(targets.sum(0) * classes), _HEAD_PENALTY, _HEAD_STEPS)
     return scale * weight @ white.T, bias

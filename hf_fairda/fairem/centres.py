@@ -5,6 +5,7 @@ from torch import Tensor
 
 from .geometry import class_means, cluster_balanced_mean, one_hot, scatter, whitener
 from .priors import share_bias, softmax
+from .products import mapped, summed
 from .settings import FairEMSettings
 
 _COSINE_SCALE = 28.0
@@ -46,17 +47,17 @@ class CentreModel:
         self._place(self.anchors, self.source_scatter)
 
     def logits(self, target: Tensor) -> Tensor:
-        return F.normalize((target - self.shift) @ self.whitener) @ self.weight.T
+        return mapped(F.normalize(mapped(target - self.shift, self.whitener)), self.weight.T)
 
     def update(self, target: Tensor, posterior: Tensor) -> None:
         """The M step. Rows count by their posterior times the square of their confidence."""
         membership = posterior * posterior.amax(1, keepdim=True).square()
         mass = membership.sum(0)
         rows = F.normalize(target - self.shift)
-        centres = (membership.T @ rows + _ANCHOR_ROWS * self.anchors) / (mass + _ANCHOR_ROWS)[:, None]
+        centres = (summed(membership, rows) + _ANCHOR_ROWS * self.anchors) / (mass + _ANCHOR_ROWS)[:, None]
         # Whitening by a few rows' residuals would erase the very evidence that those rows are mislabelled.
         target_share = len(rows) / (len(rows) / _MOST_TARGET_SHARE + rows.shape[1])
-        covariance = self.source_scatter.lerp(scatter(rows - posterior @ centres), target_share)
+        covariance = self.source_scatter.lerp(scatter(rows - mapped(posterior, centres)), target_share)
         if self.settings.discount_drift:
             covariance += _DRIFT_WEIGHT * scatter(centres - self.anchors)
         self._place(centres.lerp(self.anchors, _ANCHOR_SHARE), covariance)

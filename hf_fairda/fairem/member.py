@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .centres import cluster
 from .geometry import balanced_weights, centred_rows, class_means, correlation, one_hot, principal_directions
+from .products import mapped
 from .ridge import Ridge
 from .sampling import CHUNK_ROWS
 from .settings import FairEMSettings
@@ -65,7 +66,7 @@ class Member:
         self.labels = labels = own.labels
         classes, weights = certain.shape[1], balanced_weights(labels)
         origin, basis = weights @ source, principal_directions(source, labels, target, settings.directions(classes))
-        source, target = source.sub_(origin) @ basis, target.sub_(origin) @ basis
+        source, target = mapped(source.sub_(origin), basis), mapped(target.sub_(origin), basis)
         self.clusters = cluster(source, labels, target, certain, settings)
 
         self.source_means = class_means(source, one_hot(labels, classes))

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from .priors import softmax
+from .products import mapped, summed
 from .sampling import CHUNK_ROWS
 
 _LOGIT_SCALE = 10.0
@@ -24,10 +25,10 @@ def regress(rows: Tensor, targets: Tensor, penalty: float, steps: int) -> tuple[
         solution.grad = gradient = torch.zeros_like(solution)
         gradient[:, :-1] = 2 * penalty * weight
         for chunk, wanted in zip(rows.split(CHUNK_ROWS), targets.split(CHUNK_ROWS), strict=True):
-            logits = torch.addmm(bias, chunk, weight.T, alpha=_LOGIT_SCALE)
+            logits = mapped(chunk, _LOGIT_SCALE * weight.T).add_(bias)
             loss -= (wanted * logits.log_softmax(1)).sum()
             error = softmax(logits) * wanted.sum(1, keepdim=True) - wanted
-            gradient[:, :-1] += _LOGIT_SCALE * (error.T @ chunk)
+            gradient[:, :-1] += _LOGIT_SCALE * summed(error, chunk)
             gradient[:, -1] += error.sum(0)
         return float(loss)
 

@@ -7,7 +7,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 _FONTS = ("DejaVuSans*.ttf", "DejaVuSerif*.ttf", "STIXGeneral*.ttf", "cmss10.ttf", "cmtt10.ttf", "cmb10.ttf")
 _RENDERED_PER_CLASS = 180
-_SIDE = 8
+_SIDE, _BEND = 8, 0.45
 
 
 def write_digits(folder: Path) -> None:
@@ -35,7 +35,9 @@ def _render(digit: int, font: ImageFont.FreeTypeFont, rng: np.random.Generator) 
     width = int(rng.integers(14, 24) if digit == 1 else rng.integers(19, 26))
     framed = Image.new("L", (32, 32))
     framed.paste(glyph.crop(glyph.getbbox()).resize((width, 32)), ((32 - width) // 2 + int(rng.integers(-1, 2)), 0))
-    return framed.resize((_SIDE, _SIDE), Image.Resampling.BOX)
+    # Fonts agree on how high a digit's waist is, and writers do not.
+    rows = (31 * np.linspace(0, 1, 32) ** np.exp(rng.uniform(-_BEND, _BEND))).round().astype(int)
+    return Image.fromarray(np.asarray(framed)[rows]).resize((_SIDE, _SIDE), Image.Resampling.BOX)
 
 
 def _save(image: Image.Image, domain: Path, digit: int, index: int) -> None:

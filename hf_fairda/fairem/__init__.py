@@ -4,8 +4,10 @@ Everything is deterministic and leaves the global random state alone.
 """
 
 from .coverage import ENOUGH_COVERAGE
+from .curriculum import surest_labels
 from .earlier import Earlier
 from .estimator import FairEM
+from .geometry import ramp
 from .head import centred, fit_probe
 from .labelling import UNUSED, Labelling, Witness
 from .member import Encoded
@@ -35,8 +37,10 @@ __all__ = [
     "enough_rows",
     "first_rows",
     "fit_probe",
+    "ramp",
     "sample_rows",
     "sample_with",
     "sharpness_for",
+    "surest_labels",
     "voting_rows",
 ]

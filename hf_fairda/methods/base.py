@@ -77,8 +77,6 @@ class Batch:
         progress: Their share of the run, from 0 to 1.
         target_views: Outputs for each strong view, if the method sets `extra_views`.
         teacher_labels: The target rows' pseudo-labels, where there is a teacher.
-        plain_target: Outputs for the target rows without augmentation, if the method asks for them and
-            trains on images.
 
     Example:
         >>> def adaptation_losses(self, batch):
@@ -93,7 +91,6 @@ class Batch:
     progress: float
     target_views: tuple[Outputs, ...] = ()
     teacher_labels: Tensor | None = None
-    plain_target: Outputs | None = None
 
 
 class Predictor(Protocol):
@@ -216,10 +213,6 @@ class Method(_Configured):
         """Give the settings' values, VILL's included."""
         parts: list[Any] = [self, self.vill] if self.vill else [self]
         return {field.name: getattr(part, field.name) for part in parts for field in fields(part)}
-
-    def wants_plain_view(self, task: Task) -> bool:
-        """Ask for the target batch without augmentation too, as `Batch.plain_target`."""
-        return False
 
     def schedule(self, frozen: bool) -> Schedule:
         """Give the default steps, batch size and rate, for a frozen or a fine-tuned backbone."""

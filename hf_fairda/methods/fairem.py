@@ -8,24 +8,32 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from hf_fairda.errors import FairDAError
-from hf_fairda.fairem import ENOUGH_COVERAGE, UNUSED, FairEM, FairEMSettings, Labelling, balanced_rows
+from hf_fairda.fairem import (
+    ENOUGH_COVERAGE,
+    UNUSED,
+    FairEM,
+    FairEMSettings,
+    Labelling,
+    balanced_rows,
+    ramp,
+    surest_labels,
+)
 from hf_fairda.methods.base import TUNING, Batch, Method, Predictor, Schedule, Task
 from hf_fairda.models.heads import Head, MLPHead
 
-_LABELLINGS = 6
-_SMOOTHING, _SURE = 0.1, 0.8
-_QUICKEST_MEAN, _REMEMBERED_PER_CLASS = 0.1, 10
+_FEWEST_LABELLINGS, _MOST_LABELLINGS = 6, 24
+_SMOOTHING = 0.1
+# Shares of the run. Labels from features that have not yet learnt the source would be learnt for good.
+_TARGET_JOINS, _FULL_WEIGHT, _ALL_ROWS = 0.35, 0.55, 0.85
+_FIRST_SHARE = 0.3
 
 
 class FairEMMethod(Method, FairEMSettings):
     name: ClassVar[str] = "fairem"
     citation: ClassVar[str] = "FairEM, the default method of hf_fairda"
-    retired_settings: ClassVar[tuple[str, ...]] = ("source_vote", "soft_labels")
+    retired_settings: ClassVar[tuple[str, ...]] = ("source_vote", "soft_labels", "consistency")
 
     balanced_source: bool = True
-    #: In fine-tuning, learn the model's own sure predictions in place of FairEM's pseudo-labels.
-    consistency: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -35,9 +43,6 @@ class FairEMMethod(Method, FairEMSettings):
     def schedule(self, frozen: bool) -> Schedule:
         return Schedule(steps=0, epochs=0) if frozen else TUNING
 
-    def wants_plain_view(self, task: Task) -> bool:
-        return self.consistency
-
     def build_head(self, task: Task) -> Head:
         return MLPHead(task.input_dim, task.num_classes)
 
@@ -46,24 +51,31 @@ class FairEMMethod(Method, FairEMSettings):
         return balanced_rows(source_labels, max(self.solver.max_rows, FairEMSettings.max_rows))
 
     def setup(self, task: Task, feature_dim: int) -> None:
-        if self.consistency and (task.frozen or task.teacher_labels is not None):
-            raise FairDAError("consistency is for fine-tuning without a teacher. Name a backbone, and unfreeze it.")
         self.task = task
         self.pseudo_labels = nn.Buffer(torch.zeros(task.target_size, dtype=torch.long))
-        #: The running mean of the predictions for plain target images.
-        self.mean_prediction = nn.Buffer(torch.full((task.num_classes,), 1 / task.num_classes))
-        self.register_load_state_dict_pre_hook(_add_mean_prediction)
 
     def prepare(self, task: Task, head: Head, predict: Predictor) -> None:
+        """Fine-tuning starts from a fresh head: a fitted one has large weights, which hold the backbone back."""
         self.pseudo_labels.fill_(UNUSED)
-        self._take(labelling := predict.labelling())
-        self._fit(head, predict, labelling)
+        if task.frozen:
+            self._take(labelling := predict.labelling())
+            self._fit(head, predict, labelling)
+        elif task.teacher_labels is not None:
+            self._take(predict.labelling())
 
     def refresh_steps(self, task: Task) -> int:
-        return 0 if task.frozen else math.ceil(task.steps / _LABELLINGS)
+        """Once in each pass over both domains, so that encoding them adds about a third to the steps' cost."""
+        one_pass = (min(len(task.source_labels), self.solver.max_rows) + task.target_size) / (2 * task.batch_size)
+        interval = min(max(one_pass, task.steps / _MOST_LABELLINGS), task.steps / _FEWEST_LABELLINGS)
+        return 0 if task.frozen else math.ceil(interval)
 
     def refresh(self, step: int, predict: Predictor) -> None:
-        self._take(predict.fresh_labelling())
+        task = self.task
+        if task.teacher_labels is not None or step + self.refresh_steps(task) <= _TARGET_JOINS * task.steps:
+            return
+        if self._take(labelling := predict.fresh_labelling()):
+            share = _FIRST_SHARE + (1 - _FIRST_SHARE) * ramp(step / task.steps, _TARGET_JOINS, _ALL_ROWS)
+            self.pseudo_labels.copy_(surest_labels(labelling, predict.logits("target"), share, self.adapt_shares))
 
     def after_step(self, step: int, predict: Predictor) -> None:
         if step == self.task.steps and not self.task.frozen:
@@ -98,31 +110,14 @@ class FairEMMethod(Method, FairEMSettings):
     def adaptation_losses(self, batch: Batch) -> dict[str, Tensor]:
         """The mean of CE(z_t [B, C], y). Both domains are drawn class-balanced, so no weights are needed.
 
-        y is FairEM's pseudo-label. With `consistency`, it is the sure class of the same image without augmentation, as
-        in AdaMatch (Berthelot et al. 2022). In fine-tuning, the term is weighted up over half of the run.
+        y is FairEM's pseudo-label. In fine-tuning, the term is weighted up from 35% to 55% of the run.
         """
         if batch.teacher_labels is not None:
             return {}  # They are the pseudo-labels, and every method has a term for them.
         labels = self.pseudo_labels[batch.target_rows]
-        if batch.plain_target is not None:
-            sureness, guesses = self._evened(batch.plain_target.logits.detach().softmax(1)).max(1)
-            labels = guesses.where((sureness > _SURE) & (labels != UNUSED), UNUSED)
-        weight = 1 if self.task.frozen else (1 - math.cos(math.pi * min(1, 2 * batch.progress))) / 2
+        weight = 1 if self.task.frozen else ramp(batch.progress, _TARGET_JOINS, _FULL_WEIGHT)
         return {"target": weight * _smoothed_losses(batch.target.logits, labels).mean()}
-
-    def _evened(self, predictions: Tensor) -> Tensor:
-        """[B, C], over their running mean: every class with a pseudo-label is drawn as often, so none may starve."""
-        rows, classes = predictions.shape
-        self.mean_prediction.lerp_(predictions.mean(0), min(_QUICKEST_MEAN, rows / (_REMEMBERED_PER_CLASS * classes)))
-        is_labelled = (self.pseudo_labels != UNUSED).to(predictions.dtype)
-        present = torch.zeros_like(self.mean_prediction).index_add_(0, self.pseudo_labels.clamp(min=0), is_labelled) > 0
-        return F.normalize(predictions * present / self.mean_prediction.clamp(min=1e-6), p=1)
 
 
 def _smoothed_losses(logits: Tensor, labels: Tensor) -> Tensor:
     return F.cross_entropy(logits, labels, ignore_index=UNUSED, reduction="none", label_smoothing=_SMOOTHING)
-
-
-def _add_mean_prediction(method: FairEMMethod, state: dict[str, Tensor], prefix: str, *_: object) -> None:
-    """Checkpoints of release 0.1.0 lack it."""
-    state.setdefault(f"{prefix}mean_prediction", method.mean_prediction)

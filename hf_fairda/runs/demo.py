@@ -3,6 +3,7 @@
 import json
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import timm
 import torch
@@ -17,6 +18,7 @@ from hf_fairda.runs.settings import resolve_options
 from hf_fairda.runtime.files import staged
 
 _NETWORK = {"channels": [16, 32, 64, 64], "layers": [1, 1, 1, 1]}
+_VIEW = {"crop_pct": 1.0, "mean": [0.3] * 3, "std": [0.35] * 3}
 
 
 def write_demo_files(folder: Path) -> Path:
@@ -24,24 +26,19 @@ def write_demo_files(folder: Path) -> Path:
     if not folder.exists():
         with staged(folder) as draft:
             write_digits(draft)
-            _write_network(draft / "network")
+            write_network(draft / "network", "resnet18", _NETWORK, _VIEW)
     return folder
 
 
-def _write_network(folder: Path) -> None:
+def write_network(folder: Path, architecture: str, model_args: dict[str, Any], view: dict[str, Any]) -> None:
+    """A timm model for digits of 28 pixels, with seeded random weights."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
-        network = timm.create_model("resnet18", num_classes=10, **_NETWORK)  # type: ignore[arg-type]
+        network = timm.create_model(architecture, num_classes=10, **model_args)
     folder.mkdir()
     save_file(network.state_dict(), folder / WEIGHTS)
-    view = {
-        "input_size": [3, 28, 28],
-        "crop_pct": 0.875,
-        "interpolation": "bilinear",
-        "mean": [0.3] * 3,
-        "std": [0.35] * 3,
-    }
-    config = {"architecture": "resnet18", "num_classes": 10, "model_args": _NETWORK, "pretrained_cfg": view}
+    view = {"input_size": [3, 28, 28], "interpolation": "bilinear"} | view
+    config = {"architecture": architecture, "num_classes": 10, "model_args": model_args, "pretrained_cfg": view}
     (folder / CONFIG).write_text(json.dumps(config), encoding="utf-8")
 
 

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from hf_fairda.data.gentle import draw_looks
+from hf_fairda.data.paint import apply_paints, draw_paints, lacks_colour
 from hf_fairda.data.pairing import RowStream
-from hf_fairda.data.views import CROP_SHARE, DecodedImages, draw_crops, squashed, strong_view
+from hf_fairda.data.views import DecodedImages, draw_crops, squashed, strong_view
 from hf_fairda.features.encoder import test_view
 from hf_fairda.features.rows import DomainImages
 from hf_fairda.methods.base import Method, Task
@@ -56,8 +57,9 @@ class ImageInputs:
             return test_view(images, row, preprocessing).permute(1, 2, 0).contiguous().numpy()
 
         self.augmentation, self.extra_views = augmentation, method.extra_views
-        self.plain_view = len(domains) > 1 and method.wants_plain_view(task)
         self.decoded = [DecodedImages(partial(decode, domain), task.runtime) for domain in domains]
+        images = [map(partial(decode, domain), range(len(domain))) for domain in domains]
+        self.paints_source = augmentation == "gentle" and len(domains) > 1 and lacks_colour(*images)
 
     def announce(self, rows: list[np.ndarray]) -> None:
         for decoded, domain_rows in zip(self.decoded, rows, strict=True):
@@ -73,11 +75,10 @@ class ImageInputs:
         for seeds in rng.integers(2**62, size=(self.extra_views, size * process_count()))[:, own].tolist():
             groups.append(torch.stack([strong_view(*pair) for pair in zip(groups[1], seeds, strict=True)]))
             crops.append(crops[1])
-        is_gentle, batch = self.augmentation == "gentle", {}
-        if self.plain_view:
-            groups.append(groups[1])
-            crops.append(np.tile(np.eye(2, 3, dtype=np.float32) * (1 if is_gentle else CROP_SHARE), (size, 1, 1)))
-        if is_gentle:
+        if self.paints_source:
+            groups[0] = apply_paints(groups[0], draw_paints(rng, size * process_count())[own])
+        batch = {}
+        if self.augmentation == "gentle":
             looks = np.stack([draw_looks(rng, size * process_count())[own] for _ in groups])
             looks[2:] = 0
             batch["looks"] = torch.from_numpy(looks)

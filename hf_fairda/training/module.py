@@ -67,8 +67,7 @@ class AdaptationModel(nn.Module):
         source, target, *views = (outputs[group * size : (group + 1) * size] for group in range(max(2, len(inputs))))
         teacher_labels = None if self.teacher_labels is None else self.teacher_labels[target_rows]
         progress = step / max(1, self.task.steps)
-        plain = views.pop() if len(views) > self.method.extra_views else None
-        batch = Batch(source, target, source_labels, target_rows, step, progress, tuple(views), teacher_labels, plain)
+        batch = Batch(source, target, source_labels, target_rows, step, progress, tuple(views), teacher_labels)
         with self._full_precision():
             return self.method(batch)
 

@@ -14,7 +14,7 @@ from hf_fairda.models.heads import Outputs
 from hf_fairda.runtime.devices import Runtime
 
 B, C, D, ROWS, STEP, STEPS = 8, 3, 5, 20, 40, 100
-HALF_RAMP = (1 - math.cos(math.pi * 2 * STEP / STEPS)) / 2
+TARGET_WEIGHT = (STEP / STEPS - 0.35) / 0.2
 pytestmark = pytest.mark.parametrize("seed", range(3))
 
 
@@ -325,23 +325,11 @@ def smoothed_nll(logits, label):
     return 0.9 * nll(logits, label) + 0.1 * mean(nll(logits, other) for other in range(C))
 
 
-def test_fairems_consistency():
-    method, batch = build("fairem", {"consistency": True}), random_batch()
-    method.pseudo_labels.copy_(torch.arange(ROWS) % 2)  # The last class is not in the target.
-    method.pseudo_labels[batch.target_rows[0]] = -100
-    batch.plain_target = outputs()
-    plain = batch.plain_target.logits.detach().softmax(1)
-    running = 0.9 / C + 0.1 * plain.mean(0)
-    evened = [(row / running)[:2] / (row / running)[:2].sum() for row in plain]
-    sure = [smoothed_nll(batch.target.logits[i], evened[i].argmax()) for i in range(1, B) if evened[i].max() > 0.8]
-    assert_same(method(batch)["target"], HALF_RAMP * sum(sure) / B, batch)
-
-
 def test_fairem_and_the_teachers_term():
     method, batch = build("fairem"), random_batch()
     method.pseudo_labels.random_(C)
     rows = batch.target.logits, method.pseudo_labels[batch.target_rows]
-    assert_same(method(batch)["target"], HALF_RAMP * mean(map(smoothed_nll, *rows)), batch)
+    assert_same(method(batch)["target"], TARGET_WEIGHT * mean(map(smoothed_nll, *rows)), batch)
     assert_same(method(batch)["source"], mean(map(smoothed_nll, batch.source.logits, batch.source_labels)), batch)
     expected = mean(map(nll, *rows))
     batch.teacher_labels = method.pseudo_labels[batch.target_rows]

@@ -34,11 +34,8 @@ def test_the_wheel_runs_the_demo_offline_and_adaptation_helps_the_worst_classes(
     assert (tmp_path / "demo/adapted/report.html").exists()
 
 
-LOSES_A_CLASS = pytest.mark.xfail(reason="one digit is learnt as another: see docs/results.md")
-
-
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", [*range(5), pytest.param(5, marks=LOSES_A_CLASS), *range(6, 10)])
+@pytest.mark.parametrize("seed", range(10))
 def test_the_demos_gain_holds_over_seeds(tmp_path, seed):
     before, after = run_demo(tmp_path, seed)
     assert all(after[key] >= before[key] + 0.1 for key in ("worst_1", "worst_3", "accuracy"))

@@ -1,13 +1,16 @@
 """What `--freeze_backbone false` does with no other option."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import load_file, save_file
+from PIL import Image
 
-from hf_fairda import FairDAError, load_model
+from hf_fairda import load_model
 from hf_fairda.data.gentle import apply_looks, draw_looks, draw_warps
-from hf_fairda.features.encoder import test_view as view_of
+from hf_fairda.data.paint import apply_paints, draw_paints, lacks_colour
+from hf_fairda.fairem import UNUSED, Labelling, Witness, surest_labels
 from hf_fairda.training.optimization import usual_backbone_scale
 
 
@@ -23,18 +26,6 @@ def test_it_keeps_a_colour_and_zeros_change_nothing():
     assert (means.argmax(1) == 0).all() and means.std(0).min() > 5
     noise = 255 * torch.rand(2, 3, 64, 64, generator=torch.Generator().manual_seed(0))
     torch.testing.assert_close(apply_looks(noise, torch.zeros(2, 9)), noise, atol=1e-3, rtol=0)
-
-
-def test_the_plain_view_is_what_the_export_will_see(trainer_for):
-    with pytest.raises(FairDAError, match="for fine-tuning"):
-        trainer_for("fairem", method_args="consistency=true")
-    trainer = trainer_for("fairem", frozen=False, method_args="consistency=true")
-    batch, seen = trainer.batches[0], []
-    backbone, target = trainer.model.backbone, trainer.adaptation.data.target
-    backbone.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
-    trainer.model(**batch)
-    views = torch.stack([view_of(target, row, backbone.preprocessing) for row in batch["target_rows"].tolist()])
-    torch.testing.assert_close(seen[0][-len(views) :], backbone.preprocessing.normalize(views), atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize(
@@ -60,9 +51,57 @@ def test_adams_rate_follows_the_size_of_the_weights(trainer_for, backbone):
     assert usual_backbone_scale(network, args) == pytest.approx(10 * args.backbone_lr_scale)
 
 
-def test_a_checkpoint_without_the_running_mean_resumes(trainer_for, tmp_path):
-    trainer_for("fairem", frozen=False, output_dir=tmp_path / "first", save_strategy="steps", save_steps=3).train()
-    weights = load_file(path := tmp_path / "first/checkpoint-3/model.safetensors")
-    del weights["method.mean_prediction"]
-    save_file(weights, path)
-    assert trainer_for("fairem", frozen=False).train(path.parent).global_step == 6
+@pytest.mark.parametrize(("images", "steps", "interval"), [(320, 480, 20), (3200, 1200, 100), (32_000, 600, 100)])
+def test_the_labels_are_renewed_once_a_pass_within_bounds(trainer_for, images, steps, interval):
+    trainer = trainer_for("fairem", frozen=False)
+    task = replace(trainer.task, source_labels=torch.zeros(images), target_size=images, steps=steps, batch_size=32)
+    assert trainer.method.refresh_steps(task) == interval
+    assert trainer.method.refresh_steps(replace(task, frozen=True)) == 0
+
+
+def test_the_target_waits_for_the_source_and_then_joins_by_its_surest_rows(trainer_for):
+    trainer, used = trainer_for("fairem", frozen=False, max_steps=24, method_args="mute_absent=true"), []
+    fresh = trainer.model.head.classifier.weight.clone()
+
+    def record(method, _):
+        assert used or trainer.model.head.classifier.weight.equal(fresh)
+        used.append(int((method.pseudo_labels != UNUSED).sum()))
+
+    trainer.method.register_forward_pre_hook(record)
+    trainer.train()
+    assert not any(used[:7]) and 0 < used[9] < used[16] < used[-1] == trainer.task.target_size
+
+
+def test_each_class_keeps_its_share_and_the_users_labels_stand():
+    votes = torch.tensor([0] * 8 + [1] * 2)
+    logits = torch.stack([torch.arange(10.0) / 10, torch.zeros(10)], 1)
+    labelling = Labelling.given(votes, 2)
+    assert surest_labels(labelling, logits, 0.25, False).tolist() == [UNUSED] * 6 + [0, 0, 1, UNUSED]
+
+    logits[0, 1], labelling.unknown[7] = 10, True
+    assert surest_labels(labelling, logits, 1, False).tolist() == [1, *[0] * 6, UNUSED, 1, 1]
+    taught = Witness(torch.tensor([0]), None, None, torch.tensor([0]), None)
+    assert surest_labels(labelling._replace(witness=taught), logits, 0.1, False)[0] == 0
+
+
+def test_paint_leaves_half_of_the_images_alone_and_keeps_the_others_shapes():
+    pixels = torch.zeros(400, 3, 16, 16, dtype=torch.uint8)
+    pixels[..., ::2] = 255
+    painted = apply_paints(pixels, draw_paints(np.random.default_rng(0), 400))
+    assert 0.4 < (painted == pixels).flatten(1).all(1).float().mean() < 0.6
+    contrast = (painted[..., ::2].float() - painted[..., 1::2]).abs().mean((1, 2, 3))
+    assert contrast.min() > 30
+
+
+def test_only_a_wholly_grey_source_is_painted_and_only_for_a_colourful_target(trainer_for, domains, tmp_path):
+    grey, red = np.full((4, 4, 3), 90, np.uint8), np.full((4, 4, 3), (200, 40, 40), np.uint8)
+    assert lacks_colour([grey] * 3, [red, red, grey])
+    assert not lacks_colour([grey, grey, red], [red]) and not lacks_colour([grey], [grey, grey, red])
+
+    for path in domains[0].glob("*/*.png"):
+        (folder := tmp_path / "grey" / path.parent.name).mkdir(parents=True, exist_ok=True)
+        Image.open(path).convert("L").save(folder / path.name)
+    for augmentation, is_painted in (("gentle", True), ("none", False)):
+        trainer = trainer_for("fairem", source=tmp_path / "grey", frozen=False, augmentation=augmentation)
+        source = torch.cat([trainer.batches[index]["inputs"][0] for index in range(4)])
+        assert (source[:, 0] != source[:, 1]).any() == is_painted

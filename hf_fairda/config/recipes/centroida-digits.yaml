@@ -3,6 +3,7 @@ extends: digits
 method: dann
 tail: reversed
 augmentation: none
+crop_pct: 0.875
 max_steps: 600
 optim: sgd
 learning_rate: 0.03

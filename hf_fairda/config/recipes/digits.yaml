@@ -1,8 +1,5 @@
 # The demo: a small network, from random weights, on the digits that `--data digits` and the demo write.
 freeze_backbone: false
-per_method:
-  fairem:
-    method_args: {consistency: true}
 max_steps: 1000
 optim: adamw_torch_fused
 learning_rate: 3e-3

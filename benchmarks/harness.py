@@ -8,6 +8,8 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from hf_fairda.runtime.threads import use_one_thread
+
 
 def office31_parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
@@ -23,6 +25,12 @@ def isolated(work: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
 
 def _with_peak_memory(work: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
     return work(*arguments), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+
+
+def in_parallel(work: Callable[..., Any], jobs: Iterable[Sequence[Any]], workers: int) -> list[Any]:
+    """`work(*job)` for each job, in processes of one thread."""
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), use_one_thread) as pool:
+        return [future.result() for future in [pool.submit(work, *job) for job in jobs]]
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], digits: int = 1) -> None:

@@ -5,6 +5,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +42,7 @@ class Clock:
         return (self.times[self.steps] - self.times[WARMUP]) / (self.steps - WARMUP)
 
 
-def ours(root: Path, steps: int, workers: int) -> tuple[Clock, float]:
+def ours(root: Path, steps: int, workers: int, compiled: bool = False) -> tuple[Clock, float]:
     """The clock, and the share that VILL adds to 1,000 steps: its losses, and one refresh in mid-training."""
     from transformers import PrinterCallback, TrainerCallback
 
@@ -57,7 +58,9 @@ def ours(root: Path, steps: int, workers: int) -> tuple[Clock, float]:
         options: dict[str, Any] = {"save_strategy": "no", "disable_tqdm": True, "dataloader_num_workers": workers}
         trainer = FairDATrainer(
             load_model(MODEL, source.features["label"].names, freeze_backbone=False),
-            FairDAArguments(folder, max_steps=steps + untimed, augmentation="resized_crop", **options),
+            FairDAArguments(
+                folder, max_steps=steps + untimed, augmentation="resized_crop", torch_compile=compiled, **options
+            ),
             train_dataset=source,
             target_dataset=load_domain(root / "webcam"),
             method="cdan+vill",
@@ -149,11 +152,16 @@ def skada_cdan(root: Path, steps: int, workers: int) -> tuple[Clock, None]:
 
 
 def main() -> None:
-    contestants = {"hf_fairda": ours, "plain": plain_loop, "skada": skada_cdan}
+    contestants: dict[str, Any] = {
+        "hf_fairda": ours,
+        "compiled": partial(ours, compiled=True),
+        "plain": plain_loop,
+        "skada": skada_cdan,
+    }
     parser = office31_parser(__doc__)
     parser.add_argument("--steps", type=int, default=100 if DEVICE == "cuda" else 10)
     parser.add_argument("--workers", type=int, default=8 if DEVICE == "cuda" else 0)
-    parser.add_argument("--only", nargs="+", choices=contestants, default=list(contestants))
+    parser.add_argument("--only", nargs="+", choices=contestants, default=["hf_fairda", "plain", "skada"])
     args = parser.parse_args()
     runs = {name: isolated(contestants[name], args.office31, args.steps, args.workers) for name in args.only}
     (first, vill_share), first_memory = runs[args.only[0]]

@@ -55,13 +55,11 @@ class FairEMMethod(Method, FairEMSettings):
         self.pseudo_labels = nn.Buffer(torch.zeros(task.target_size, dtype=torch.long))
 
     def prepare(self, task: Task, head: Head, predict: Predictor) -> None:
-        """Fine-tuning starts from a fresh head: a fitted one has large weights, which hold the backbone back."""
+        """A backbone that teaches itself starts under a fresh head: one fitted to its first guesses holds it back."""
         self.pseudo_labels.fill_(UNUSED)
-        if task.frozen:
+        if task.frozen or task.teacher_labels is not None:
             self._take(labelling := predict.labelling())
             self._fit(head, predict, labelling)
-        elif task.teacher_labels is not None:
-            self._take(predict.labelling())
 
     def refresh_steps(self, task: Task) -> int:
         """Once in each pass over both domains, so that encoding them adds about a third to the steps' cost."""

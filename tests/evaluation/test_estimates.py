@@ -111,3 +111,13 @@ def test_a_reviews_images_are_told_from_a_random_sample():
         for seed in range(20):
             sample = np.random.default_rng(seed).permutation(target)[:size].tolist()
             assert not picked_for_review(sample, review, set(target)).any()
+
+
+@pytest.mark.parametrize(
+    ("transfer", "frozen", "is_advised"), [(0.5, True, True), (0.7, True, False), (0.5, False, False)]
+)
+def test_fine_tuning_is_advised_where_frozen_features_transfer_poorly(transfer, frozen, is_advised):
+    labelling, truth = labelled()
+    judge = Judge(labelling._replace(transfers=[0.2, transfer]), Basis.ENCODERS, frozen)
+    reasons = estimates_of(9 * torch.eye(5)[truth], judge, NAMES)["reasons"]
+    assert any("--freeze_backbone false" in reason for reason in reasons) == is_advised

@@ -122,7 +122,8 @@ class FairEM(ClassifierMixin, BaseEstimator, FairEMSettings):
             np.append(before[is_named], given) if len(given) else before[is_named], not is_named.all()
         )
         places = torch.full((len(before),), self._unknown_class or 0)
-        places[is_named], taught[labelled] = torch.tensor(ids[: is_named.sum()]), ids[is_named.sum() :]
+        places[torch.from_numpy(is_named)] = torch.tensor(ids[: is_named.sum()])
+        taught[labelled] = ids[is_named.sum() :]
         earlier = Earlier.among(len(self.classes_), places, head, self._unknown_class)
         source, labels = self.summary_.drawn() if self.summary_ else (target[:0], places[:0])
         labels = places[labels]

@@ -36,7 +36,9 @@ class KeptViews:
         self._room, self._views = kept_bytes(runtime), dict[str, Tensor]()
 
     def get(self, key: str, decode: Callable[[], Tensor]) -> Tensor:
-        if (view := self._views.get(key)) is None and (view := decode()).nbytes * len(self._views) < self._room:
+        if key in self._views:
+            return self._views[key]
+        if (view := decode()).nbytes * len(self._views) < self._room:
             self._views[key] = view
         return view
 

@@ -74,6 +74,8 @@ class FairEMMethod(Method, FairEMSettings):
         if self._take(labelling := predict.fresh_labelling()):
             share = _FIRST_SHARE + (1 - _FIRST_SHARE) * ramp(step / task.steps, _TARGET_JOINS, _ALL_ROWS)
             self.pseudo_labels.copy_(surest_labels(labelling, predict.logits("target"), share, self.adapt_shares))
+        elif (self.pseudo_labels == UNUSED).all():
+            self._take(predict.labelling())  # The source alone has led the features away from the target.
 
     def after_step(self, step: int, predict: Predictor) -> None:
         if step == self.task.steps and not self.task.frozen:

@@ -72,6 +72,15 @@ def test_the_target_waits_for_the_source_and_then_joins_by_its_surest_rows(train
     assert not any(used[:7]) and 0 < used[9] < used[16] < used[-1] == trainer.task.target_size
 
 
+def test_the_first_labels_stand_in_where_training_has_lost_the_targets_classes(trainer_for):
+    trainer = trainer_for("fairem", frozen=False, max_steps=24)
+    first = Labelling.given(torch.arange(trainer.task.target_size) % 3, 3)
+    lost = first._replace(posterior=first.posterior.roll(1, 1), coverage=0.0)
+    trainer.adaptation.predictor.labelling, trainer.adaptation.predictor.fresh_labelling = lambda: first, lambda: lost
+    trainer.train()
+    assert trainer.method.pseudo_labels.equal(first.hard_labels())
+
+
 def test_each_class_keeps_its_share_and_the_users_labels_stand():
     votes = torch.tensor([0] * 8 + [1] * 2)
     logits = torch.stack([torch.arange(10.0) / 10, torch.zeros(10)], 1)

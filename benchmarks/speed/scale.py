@@ -97,7 +97,8 @@ def rows_at(size: int, root: Path) -> Iterator[list[Any]]:
     isolated(fill_cache, root)
     (root / "taught.txt").write_text("".join(f"target/class{row}/{row}.bmp class{row}\n" for row in range(TAUGHT)))
     runs: dict[str, dict[str, Any]] = {
-        "The default": {},
+        "The default, which also encodes the class names": {},
+        "The same again": {},
         "With a review's labels and `--open_set`": {"target_labels": root / "taught.txt", "open_set": True},
     }
     for name, options in runs.items():

@@ -99,8 +99,6 @@ class FairDAArguments(TrainingArguments):
         super().__post_init__()
         self.optim = optim and self.optim
         self.lr_scheduler_type = scheduler and self.lr_scheduler_type
-        # DataParallel would give each GPU its own copy of a method's state; many GPUs take many processes.
-        self._n_gpu: int = min(self._n_gpu, 1)
         self._check_trackers()
         launched = int(os.environ.get("WORLD_SIZE", 1))
         if launched != self.world_size:
@@ -134,6 +132,11 @@ class FairDAArguments(TrainingArguments):
                     tracker()
             except (ImportError, RuntimeError, ValueError) as error:
                 raise FairDAError(f"Cannot report to {name}: {error} Install it, or change --report_to.") from error
+
+    @property
+    def n_gpu(self) -> int:
+        """Count at most one GPU for each process: DataParallel would give each its own copy of a method's state."""
+        return min(super().n_gpu, 1)
 
     @property
     def runtime(self) -> Runtime:

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from .geometry import class_means, cluster_balanced_mean, one_hot, scatter, whitener
 from .priors import share_bias, softmax
-from .products import mapped, summed
+from .products import mapped
 from .settings import FairEMSettings
 
 _COSINE_SCALE = 28.0
@@ -54,7 +54,7 @@ class CentreModel:
         membership = posterior * posterior.amax(1, keepdim=True).square()
         mass = membership.sum(0)
         rows = F.normalize(target - self.shift)
-        centres = (summed(membership, rows) + _ANCHOR_ROWS * self.anchors) / (mass + _ANCHOR_ROWS)[:, None]
+        centres = (membership.T @ rows + _ANCHOR_ROWS * self.anchors) / (mass + _ANCHOR_ROWS)[:, None]
         # Whitening by a few rows' residuals would erase the very evidence that those rows are mislabelled.
         target_share = len(rows) / (len(rows) / _MOST_TARGET_SHARE + rows.shape[1])
         covariance = self.source_scatter.lerp(scatter(rows - mapped(posterior, centres)), target_share)

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .products import mapped, summed
+from .products import mapped
 from .sampling import sample_rows, seeded
 
 TINY = 1e-12
@@ -44,7 +44,7 @@ def one_hot(labels: Tensor, num_classes: int) -> Tensor:
 
 def class_means(rows: Tensor, membership: Tensor) -> Tensor:
     """[C, D] means under [N, C] weights. A class without weight gets zeros."""
-    return summed(membership, rows) / membership.sum(0).clamp(min=TINY)[:, None]
+    return membership.T @ rows / membership.sum(0).clamp(min=TINY)[:, None]
 
 
 def centred_rows(scores: Tensor) -> Tensor:
@@ -95,7 +95,7 @@ def unit_scale(centred: Tensor, origin: Tensor) -> float:
 
 
 def scatter(rows: Tensor) -> Tensor:
-    return summed(rows, rows) / len(rows)
+    return rows.T @ rows / len(rows)
 
 
 def principal_directions(source: Tensor, source_labels: Tensor, target: Tensor, count: int) -> Tensor:
@@ -120,7 +120,7 @@ def top_directions(rows: Tensor, count: int) -> Tensor:
     """[D, at most `count`]: an orthonormal basis of the directions in which the rows are longest."""
     basis = torch.randn(rows.shape[1], min(count, len(rows)), generator=seeded())
     for _ in range(_SUBSPACE_ROUNDS):
-        basis = torch.linalg.qr(summed(rows, mapped(rows, basis))).Q
+        basis = torch.linalg.qr(rows.T @ mapped(rows, basis)).Q
     return basis
 
 

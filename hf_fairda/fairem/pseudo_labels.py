@@ -86,7 +86,6 @@ def pseudo_label(
     del vote, voters, posterior, logits
     ranked = (encoders[at] for at in torch.tensor(found.weights).argsort(descending=True, stable=True))
     best = next(one for one in ranked if one.whole_target or len(one.target) == rows)
-    best = best._replace(target=best.whole_target()) if best.whole_target else best
     _label_by_head(found, best, source._replace(labels=known[labels]), taught, settings)
     if unknown_class is not None and found.witness:
         found.posterior[found.unknown] = F.one_hot(torch.tensor(unknown_class), num_classes).float()
@@ -125,13 +124,15 @@ def _label_by_head(
     answers = torch.cat([posterior[sample] * ~unknown[:, None], unknown[:, None]], 1)
     overruled = F.pad(found.overruled, (0, 1))
     opened = found._replace(posterior=answers, unknown=unknown, overruled=overruled, unknown_class=classes)
-    head = fit_head(encoded.source, source, encoded.target[sample], opened, settings)
+    voters = encoded.target if len(encoded.target) == len(sample) else encoded.target[sample]
+    head = fit_head(encoded.source, source, voters, opened, settings)
+    target = encoded.whole_target() if encoded.whole_target else encoded.target  # Not sooner: the fit needs the room.
     has_rows = torch.isin(torch.arange(classes), source.labels)
     for rest in unlabelled.nonzero()[:, 0].split(CHUNK_ROWS):
-        logits = F.linear(encoded.target[rest], *head)
+        logits = F.linear(target[rest], *head)
         posterior[rest], found.unknown[rest] = softmax(logits[:, :-1]) * has_rows, logits.argmax(1) == classes
     if distrusted:
         # The clusters mean little here. Rows are confirmed by half, and fully where the vote agrees with the head.
-        logits = F.linear(encoded.target[sample], *head)[:, :-1]
+        logits = F.linear(voters, *head)[:, :-1]
         witness.confirmed.mul_(logits.argmax(1) == witness.logits.argmax(1)).add_(1).div_(2)
         witness.logits.copy_(logits)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from .priors import softmax
-from .products import mapped, summed
+from .products import mapped
 from .sampling import CHUNK_ROWS
 
 _LOGIT_SCALE = 10.0
@@ -28,7 +28,7 @@ def regress(rows: Tensor, targets: Tensor, penalty: float, steps: int) -> tuple[
             logits = mapped(chunk, _LOGIT_SCALE * weight.T).add_(bias)
             loss -= (wanted * logits.log_softmax(1)).sum()
             error = softmax(logits) * wanted.sum(1, keepdim=True) - wanted
-            gradient[:, :-1] += _LOGIT_SCALE * summed(error, chunk)
+            gradient[:, :-1] += _LOGIT_SCALE * (error.T @ chunk)
             gradient[:, -1] += error.sum(0)
         return float(loss)
 

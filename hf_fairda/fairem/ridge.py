@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .products import mapped, summed
+from .products import mapped
 from .sampling import CHUNK_ROWS
 
 _PENALTY = 0.3
@@ -15,7 +15,7 @@ class Ridge:
 
     def __init__(self, rows: Tensor, weights: Tensor) -> None:
         chunks = list(zip(rows.split(CHUNK_ROWS), weights[:, None].split(CHUNK_ROWS), strict=True))
-        gram = sum(summed(chunk, chunk * weight).double() for chunk, weight in chunks)
+        gram = sum((chunk.T @ (chunk * weight)).double() for chunk, weight in chunks)
         self.rows, self.weights = rows, weights[:, None]
         self.inverse = torch.linalg.inv(gram + _PENALTY * torch.eye(rows.shape[1]))
         leverages = [
@@ -26,7 +26,7 @@ class Ridge:
     def weight(self, targets: Tensor, start: int = 0) -> Tensor:
         """[C, D]: the part of the solution that comes from the rows from `start` on, for their targets [K, C]."""
         part = slice(start, start + len(targets))
-        return (summed(targets * self.weights[part], self.rows[part]).double() @ self.inverse).float()
+        return (((targets * self.weights[part]).T @ self.rows[part]).double() @ self.inverse).float()
 
     def held_out(self, weight: Tensor, own: Tensor) -> Tensor:
         """[K, C]: the last rows' scores under the solution `weight`, less what their `own` targets added."""

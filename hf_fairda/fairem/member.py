@@ -18,6 +18,11 @@ from .sources import SourceRows, shifts_to
 _TAUGHT_WEIGHT = 4.0
 
 
+def sampled(rows: Tensor, sample: Tensor) -> Tensor:
+    """The `sample` of these target rows, unless they are that already."""
+    return rows if len(rows) == len(sample) else rows[sample]
+
+
 class Encoded(NamedTuple):
     """Both domains as one encoder sees them, in fp32.
 
@@ -33,12 +38,9 @@ class Encoded(NamedTuple):
     whole_target: Callable[[], Tensor] | None = None
 
     def of_sample(self, sample: Tensor, classes: Tensor) -> "Encoded":
-        def sampled(rows: Tensor) -> Tensor:
-            return rows if len(rows) == len(sample) else rows[sample]
-
-        reading = None if self.zero_shot is None else sampled(self.zero_shot)
+        reading = None if self.zero_shot is None else sampled(self.zero_shot, sample)
         reading = reading if reading is None or reading.shape[1] == len(classes) else reading[:, classes]
-        return self._replace(target=sampled(self.target), zero_shot=reading)
+        return self._replace(target=sampled(self.target, sample), zero_shot=reading)
 
 
 class Member:

@@ -10,7 +10,7 @@ from torch import Tensor
 from .coverage import ENOUGH_COVERAGE
 from .head import fit_head
 from .labelling import Labelling, Witness
-from .member import Encoded
+from .member import Encoded, sampled
 from .priors import softmax
 from .sampling import CHUNK_ROWS, sample_with
 from .settings import FairEMSettings
@@ -124,7 +124,7 @@ def _label_by_head(
     answers = torch.cat([posterior[sample] * ~unknown[:, None], unknown[:, None]], 1)
     overruled = F.pad(found.overruled, (0, 1))
     opened = found._replace(posterior=answers, unknown=unknown, overruled=overruled, unknown_class=classes)
-    voters = encoded.target if len(encoded.target) == len(sample) else encoded.target[sample]
+    voters = sampled(encoded.target, sample)
     head = fit_head(encoded.source, source, voters, opened, settings)
     target = encoded.whole_target() if encoded.whole_target else encoded.target  # Not sooner: the fit needs the room.
     has_rows = torch.isin(torch.arange(classes), source.labels)

@@ -14,7 +14,7 @@ from PIL import Image
 
 from hf_fairda.data.decoding import MAX_FILE_BYTES, decode
 from hf_fairda.data.depth import Scale
-from hf_fairda.data.storage import stored_rows
+from hf_fairda.data.storage import stored_rows, stored_table
 from hf_fairda.errors import FairDAError
 from hf_fairda.runtime.threads import cores_per_process
 
@@ -42,11 +42,11 @@ class ImageRows:
     def __init__(self, dataset: Dataset) -> None:
         if not has_images(dataset):
             raise FairDAError("The dataset has no 'image' column of type datasets.Image. Pass it to load_domain first.")
-        self._rows = stored_rows(dataset)
-        column = dataset.data.column("image")
+        table, self._rows = stored_table(dataset), stored_rows(dataset)
+        column = table.column("image")
         self._embedded = pc.struct_field(column, "bytes").is_valid().to_numpy()[self._rows]
-        self._table = dataset.data if self._embedded.any() else None
-        self._column = dataset.data.column_names.index("image")
+        self._table = table if self._embedded.any() else None
+        self._column = table.column_names.index("image")
         stored_paths = pc.struct_field(column, "path").take(self._rows).to_pylist()
         prefix = "".join(f"{part}/" for part in (dataset.info.dataset_name, dataset.split) if part)
         self.paths: list[str] = [

@@ -1,37 +1,49 @@
 """Read and replace columns of a Dataset without decoding or copying its images."""
 
+import uuid
 from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 from datasets import ClassLabel, Dataset, DatasetInfo, Features, Image, Value
 from datasets.fingerprint import Hasher
-from datasets.table import InMemoryTable, concat_tables
+from datasets.table import InMemoryTable, Table, concat_tables
 
 from hf_fairda.errors import FairDAError
 
+# Private names of a Dataset. Without them, a selection's images are copied and `map` finds no earlier cache.
+_INDICES, _FINGERPRINT = "_indices", "_fingerprint"
+
+
+def stored_table(dataset: Dataset) -> Table:
+    """The table that `select` and `shuffle` leave as it was."""
+    return dataset.data if hasattr(dataset, _INDICES) else InMemoryTable(dataset.with_format("arrow")[:])
+
 
 def stored_rows(dataset: Dataset) -> np.ndarray:
-    """Where each row lies in `dataset.data`, which `select` and `shuffle` leave as it was."""
-    if dataset._indices is None:
-        return np.arange(len(dataset))
-    return dataset._indices.column(0).to_numpy().astype(np.int64)
+    """Where each row lies in `stored_table`."""
+    indices = getattr(dataset, _INDICES, None)
+    return np.arange(len(dataset)) if indices is None else indices.column(0).to_numpy().astype(np.int64)
+
+
+def _fingerprint(dataset: Dataset, *change: object) -> str:
+    return Hasher.hash((getattr(dataset, _FINGERPRINT, None) or uuid.uuid4().hex, *change))
 
 
 def read_column(dataset: Dataset, name: str) -> pa.ChunkedArray:
     """A column in row order, whatever format or transform the dataset has."""
-    return dataset.data.column(name).take(stored_rows(dataset))
+    return stored_table(dataset).column(name).take(stored_rows(dataset))
 
 
 def take_rows(dataset: Dataset, rows: np.ndarray | Sequence[int]) -> Dataset:
     """`select`, but rows always keep their stored position, which names the images that have no file."""
     indices = stored_rows(dataset)[np.asarray(rows, dtype=np.int64)]
     taken = Dataset(
-        dataset.data,
+        stored_table(dataset),
         info=dataset.info,
         split=dataset.split,
         indices_table=InMemoryTable.from_arrays([pa.array(indices, pa.uint64())], names=["indices"]),
-        fingerprint=Hasher.hash((dataset._fingerprint, indices.tobytes())),
+        fingerprint=_fingerprint(dataset, indices.tobytes()),
     )
     return _formatted_like(dataset, taken)
 
@@ -42,9 +54,10 @@ def with_labels(dataset: Dataset, ids: np.ndarray, names: Sequence[str]) -> Data
 
 def with_column(dataset: Dataset, name: str, values: np.ndarray, feature: ClassLabel | Value, blank: object) -> Dataset:
     """Add or replace a column; `add_column` would copy every image of a selection. Rows outside it get `blank`."""
-    stored = np.full(dataset.data.num_rows, blank, dtype=values.dtype)
+    whole = stored_table(dataset)
+    stored = np.full(whole.num_rows, blank, dtype=values.dtype)
     stored[stored_rows(dataset)] = values
-    rest = dataset.data.drop([name]) if name in dataset.column_names else dataset.data
+    rest = whole.drop([name]) if name in dataset.column_names else whole
     table = InMemoryTable.from_pydict({name: stored})
     info = dataset.info.copy()
     info.features = Features({column: dataset.features[column] for column in rest.column_names} | {name: feature})
@@ -52,8 +65,8 @@ def with_column(dataset: Dataset, name: str, values: np.ndarray, feature: ClassL
         concat_tables([rest, table], axis=1) if rest.column_names else table,
         info=info,
         split=dataset.split,
-        indices_table=dataset._indices,
-        fingerprint=Hasher.hash((dataset._fingerprint, stored.tobytes(), name, feature)),
+        indices_table=getattr(dataset, _INDICES, None),
+        fingerprint=_fingerprint(dataset, stored.tobytes(), name, feature),
     )
     return _formatted_like(dataset, extended)
 
@@ -67,10 +80,10 @@ def image_column(dataset: Dataset, name: str) -> Dataset:
     info = dataset.info.copy()
     info.features, info.supervised_keys = Features({"image": Image()}), None
     images = Dataset(
-        dataset.data.select([name]).rename_columns(["image"]),
+        stored_table(dataset).select([name]).rename_columns(["image"]),
         info=info,
         split=dataset.split,
-        fingerprint=Hasher.hash((dataset._fingerprint, name)),
+        fingerprint=_fingerprint(dataset, name),
     )
     return take_rows(images, stored_rows(dataset))
 

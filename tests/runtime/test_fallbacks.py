@@ -7,6 +7,7 @@ import torch
 from torch.nn import functional as F
 
 from hf_fairda import FairDAArguments, load_domain, load_model
+from hf_fairda.data import storage
 from hf_fairda.features.encoder import Encoder, encode
 from hf_fairda.features.rows import DomainImages
 from hf_fairda.runtime import devices, fast_paths, packing, recompute
@@ -39,6 +40,17 @@ def test_a_run_gives_the_same_model_without_torchs_private_names(trainer_for, mo
     assert FairDAArguments(use_cpu=True).bf16 is False and not packing.can_pack(Runtime(CPU, torch.float32))
     assert isinstance(recompute.recomputing_cheap_activations(), nullcontext)
     torch.testing.assert_close(logits(), usual, atol=1e-3, rtol=1e-3)
+
+
+def test_a_selection_gives_the_same_run_without_the_private_names_of_datasets(adapt_tiny, domains, monkeypatch):
+    def predictions():
+        source, target = (load_domain(domain).shuffle(seed=0).select(range(15)) for domain in domains)
+        return adapt_tiny(source, target, None).predict()
+
+    usual = predictions()
+    for name in ("_INDICES", "_FINGERPRINT"):
+        monkeypatch.setattr(storage, name, "gone_in_this_release")
+    assert predictions().equals(usual)
 
 
 def test_a_probe_is_tried_once_and_can_be_switched_off(monkeypatch):

@@ -1,5 +1,6 @@
 """timm encoders, timm's CLIP image towers among them."""
 
+import copy
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -93,7 +94,9 @@ class TimmBackbone(Backbone):
     def _prompted(self, pixel_values: Tensor, prompts: Tensor) -> Tensor:
         """Before each block, that block's prompts [blocks, K, width] take the K places after the class token."""
         network = self.network
-        tokens = network.norm_pre(network._pos_embed(network.patch_embed(pixel_values)))
+        stem = copy.copy(network)  # timm has no public call for the first block's input.
+        vars(stem).update(blocks=nn.Sequential(), norm=nn.Identity())
+        tokens = stem.forward_features(pixel_values)
         for depth, (block, prompt) in enumerate(zip(network.blocks, prompts, strict=True)):
             prompt, patches_from = (prompt, 1 + len(prompt)) if depth else (network.norm_pre(prompt), 1)
             prompt = prompt.to(tokens.dtype).expand(len(tokens), -1, -1)

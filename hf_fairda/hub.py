@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, get_token
+from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, constants, get_token
 from huggingface_hub.errors import HFValidationError
 from huggingface_hub.utils import validate_repo_id
 
@@ -22,6 +22,12 @@ _METRIC_FOLDER = Path(__file__).parent / "metrics" / "worst_n"
 _LOG_IN = "Run `hf auth login`, or set HF_TOKEN, with a token that may write."
 _MODEL_ID = re.compile(r'^(model_id = )"[^"\n]*"[^\r\n]*', re.MULTILINE)
 _TIMM_NAME = re.compile(r'^(model = timm\.create_model\()"(?:local-dir|hf-hub):[^"\n]*"', re.MULTILINE)
+_LONGEST_WAIT_SECONDS = 24 * 60 * 60
+
+
+def limit_timeout() -> None:
+    """Call before a download. Mirrors have their users set a timeout of decades, which overflows a socket's."""
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _LONGEST_WAIT_SECONDS)
 
 
 def connect(token: str | None = None) -> HfApi:

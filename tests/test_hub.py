@@ -93,6 +93,14 @@ print(json.dumps([classifier("image.jpg")[0]["label"], metric.compute(prediction
     assert [repo.private for repo in hub.repos.values()] == [True, False, True]
 
 
+def test_a_model_downloads_with_the_endless_timeout_that_mirrors_ask_for(hub, model, tmp_path):
+    push_model(model, "pets")
+    script = "import hf_fairda; print(*hf_fairda.load_model('tester/pets').labels)"
+    environment = hub.environment(tmp_path) | {"HF_HUB_ETAG_TIMEOUT": "1500000000"}
+    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
+    assert done.stdout.split() == NAMES, done.stderr
+
+
 def test_an_existing_repository_is_written_to_only_when_named(hub, model):
     hub.repos["tester/pets"] = Repo(branches={"main": {"model.safetensors": b"theirs", "notes.md": b"keep"}})
     with pytest.raises(FairDAError, match="tester/pets already exists"):

@@ -12,7 +12,7 @@ from huggingface_hub.utils import tqdm
 from transformers.utils import logging
 
 from hf_fairda.errors import FairDAError
-from hf_fairda.hub import CONFIG, PROCESSOR_CONFIG, WEIGHTS
+from hf_fairda.hub import CONFIG, PROCESSOR_CONFIG, WEIGHTS, limit_timeout
 from hf_fairda.runtime.files import check_format_version, read_record
 from hf_fairda.runtime.progress import is_watched, without_bars
 
@@ -90,6 +90,7 @@ class Repository:
 
     def _download(self, patterns: list[str]) -> Path:
         assert self.hub_id
+        limit_timeout()
         try:
             return Path(snapshot_download(self.hub_id, allow_patterns=patterns, token=self._token, tqdm_class=_LateBar))
         except LocalEntryNotFoundError as error:

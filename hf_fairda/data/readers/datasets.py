@@ -19,10 +19,12 @@ from hf_fairda.data.readers.lists import list_rows, located
 from hf_fairda.data.readers.table import cell_text
 from hf_fairda.data.storage import from_files, image_column, read_column
 from hf_fairda.errors import FairDAError, listed, unknown_name
+from hf_fairda.hub import limit_timeout
 from hf_fairda.runtime.progress import is_watched, without_bars
 
 
 def download(hub_id: str, split: str | None) -> Dataset:
+    limit_timeout()
     try:
         with nullcontext() if is_watched() else without_bars(datasets):
             splits = datasets.load_dataset(hub_id)

@@ -15,6 +15,7 @@ _SQUARINGS = 16
 class Bsp(Dann):
     name: ClassVar[str] = "bsp"
     citation: ClassVar[str] = "Chen et al. 2019 (BSP)"
+    frozen_dropout: ClassVar[float] = 0.0
 
     penalty: float = 2e-4
     #: Steps of source-only training before adaptation starts.

@@ -16,6 +16,7 @@ _LARGEST_OUTER_PRODUCT = 20_000
 class Cdan(Dann):
     name: ClassVar[str] = "cdan"
     citation: ClassVar[str] = "Long et al. 2018 (CDAN)"
+    frozen_dropout: ClassVar[float] = 0.0
 
     #: CDAN+E: weight each sample by the certainty of its prediction.
     entropy: bool = False

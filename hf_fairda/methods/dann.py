@@ -8,11 +8,14 @@ from torch.nn import functional as F
 
 from hf_fairda.methods.base import Batch, Method, Task
 from hf_fairda.methods.functional import ramp, reverse_gradient
+from hf_fairda.models.heads import Head, MLPHead
 
 
 class Dann(Method):
     name: ClassVar[str] = "dann"
     citation: ClassVar[str] = "Ganin et al. 2016 (DANN)"
+    #: Cached features have no augmentation, and class-blind alignment does not keep the bottleneck from overfitting.
+    frozen_dropout: ClassVar[float] = 0.5
 
     weight: float = 1.0
     #: 0 is 256 on a frozen backbone and 1024 otherwise.
@@ -21,6 +24,9 @@ class Dann(Method):
     #: By default it is 1, or 0.3 on a frozen backbone, where one thin layer has to absorb all of it.
     reversal: float | None = None
     ramp_steps: int = 0
+
+    def build_head(self, task: Task) -> Head:
+        return MLPHead(task.input_dim, task.num_classes, 256, dropout=self.frozen_dropout * task.frozen)
 
     def setup(self, task: Task, feature_dim: int) -> None:
         width = self.discriminator_dim or (256 if task.frozen else 1024)

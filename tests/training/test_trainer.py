@@ -306,3 +306,10 @@ def test_a_fine_tuned_backbones_features_are_not_rescaled(trainer_for):
     trainer = trainer_for("source_only", frozen=False, max_steps=1)
     trainer.train()
     assert trainer.classifier.head.input_scale == 1
+
+
+def test_only_a_frozen_dann_has_dropout_and_its_checkpoints_keep_their_keys(trainer_for):
+    runs = [("dann", True), ("dann", False), ("cdan", True), ("bsp", True)]
+    heads = [trainer_for(method, frozen=frozen).model.head for method, frozen in runs]
+    assert [head.settings["dropout"] for head in heads] == [0.5, 0, 0, 0]
+    assert heads[0].state_dict().keys() == heads[1].state_dict().keys()

@@ -11,6 +11,7 @@ from hf_fairda.methods.dann import Dann
 from hf_fairda.models.heads import MLPHead
 
 WIDTH = 100
+DROPOUT = 0.5  # Not in the paper, which has twelve times the images.
 default_cfgs = generate_default_cfgs({"dann_digits": {"input_size": (3, 28, 28)}})
 
 
@@ -43,11 +44,14 @@ def dann_digits(pretrained: bool = False, **options: Any) -> nn.Module:
 
 
 class PapersDann(Dann):
-    """The discriminator reads the convolutions' output, with no bottleneck between, and has no BatchNorm."""
+    """The discriminator reads the convolutions' output, with only dropout between, and has no BatchNorm."""
 
     def build_head(self, task: Task) -> MLPHead:
         head = MLPHead(task.input_dim, task.num_classes)
-        head.hidden = nn.Sequential(nn.Linear(task.input_dim, WIDTH), nn.ReLU(), nn.Linear(WIDTH, WIDTH), nn.ReLU())
+        head.bottleneck = nn.Sequential(nn.Dropout(DROPOUT))
+        head.hidden = nn.Sequential(
+            *(nn.Linear(task.input_dim, WIDTH), nn.ReLU(), nn.Dropout(DROPOUT)), nn.Linear(WIDTH, WIDTH), nn.ReLU()
+        )
         head.classifier = nn.Linear(WIDTH, task.num_classes)
         return head
 

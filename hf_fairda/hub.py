@@ -26,7 +26,7 @@ _LONGEST_WAIT_SECONDS = 24 * 60 * 60
 
 
 def limit_timeout() -> None:
-    """Call before a download. Mirrors have their users set a timeout of decades, which overflows a socket's."""
+    """Call before a download. An HF_HUB_ETAG_TIMEOUT of years would overflow a socket's timeout."""
     constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _LONGEST_WAIT_SECONDS)
 
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from hf_fairda.models.clip.text import ClipText
 
 Domain = Literal["source", "target"]
+BOTTLENECK_DIM = 256
 
 
 @dataclass(frozen=True)
@@ -220,7 +221,7 @@ class Method(_Configured):
 
     def build_head(self, task: Task) -> Head:
         """Make the layers between the backbone and the logits. To be exported, they must be an `MLPHead`."""
-        return MLPHead(task.input_dim, task.num_classes, bottleneck_dim=256)
+        return MLPHead(task.input_dim, task.num_classes, bottleneck_dim=BOTTLENECK_DIM)
 
     def fitted_source_rows(self, source_labels: Tensor) -> Tensor:
         """List the source rows that `prepare` needs in a run without steps, ascending. No others are encoded."""

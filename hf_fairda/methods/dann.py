@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from hf_fairda.methods.base import Batch, Method, Task
+from hf_fairda.methods.base import BOTTLENECK_DIM, Batch, Method, Task
 from hf_fairda.methods.functional import ramp, reverse_gradient
 from hf_fairda.models.heads import Head, MLPHead
 
@@ -26,7 +26,7 @@ class Dann(Method):
     ramp_steps: int = 0
 
     def build_head(self, task: Task) -> Head:
-        return MLPHead(task.input_dim, task.num_classes, 256, dropout=self.frozen_dropout * task.frozen)
+        return MLPHead(task.input_dim, task.num_classes, BOTTLENECK_DIM, dropout=self.frozen_dropout * task.frozen)
 
     def setup(self, task: Task, feature_dim: int) -> None:
         width = self.discriminator_dim or (256 if task.frozen else 1024)

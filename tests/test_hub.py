@@ -93,7 +93,7 @@ print(json.dumps([classifier("image.jpg")[0]["label"], metric.compute(prediction
     assert [repo.private for repo in hub.repos.values()] == [True, False, True]
 
 
-def test_a_model_downloads_with_the_endless_timeout_that_mirrors_ask_for(hub, model, tmp_path):
+def test_a_model_downloads_under_a_timeout_of_years(hub, model, tmp_path):
     push_model(model, "pets")
     script = "import hf_fairda; print(*hf_fairda.load_model('tester/pets').labels)"
     environment = hub.environment(tmp_path) | {"HF_HUB_ETAG_TIMEOUT": "1500000000"}

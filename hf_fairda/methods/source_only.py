@@ -10,7 +10,7 @@ class SourceOnly(Method):
     name: ClassVar[str] = "source_only"
     uses_target: ClassVar[bool] = False
 
-    #: 0 is one linear layer, as in TLlib; 256 gives the head that DANN, CDAN and centroIDA have.
+    #: 0 is one linear layer, as in TLlib; 256 gives the head that CDAN and centroIDA have.
     bottleneck_dim: int = 0
 
     def schedule(self, frozen: bool) -> Schedule:

@@ -16,6 +16,7 @@ from hf_fairda.fairem import (
     Summary,
     enough_rows,
     first_rows,
+    ramp,
     sample_with,
     voting_rows,
 )
@@ -46,7 +47,8 @@ _TRIAL_ROWS, _TRIAL_ROWS_PER_CLASS = 600, 16
 _CLEAR_TRANSFER, _ENOUGH_AGREEMENT = 0.8, 0.95
 _LEAST_WEIGHT = 0.05
 _THOROUGH_EDGE = 1.1
-_UNTUNED_SHARE = 0.6
+# A fine-tuned backbone's share in confirming its own labels, and the transfers between which that rises.
+_USUAL_SAY, _MOST_SAY, _SETTLED_TRANSFERS = 0.4, 0.85, (0.85, 0.97)
 
 
 def standing(encoder: object, transfer: float) -> float:
@@ -125,17 +127,15 @@ class Committee:
         """With the backbone as it was, and with the features that it gives now.
 
         Training makes those agree with themselves, right or wrong, so it is mostly the former that confirms a label.
-        One that finds no classes in the target, as an untrained one, has no say: the latter's transfer stands in.
+        Wrong clusters seldom come to lie quite on the source's classes, so a transfer near 1 earns the latter more say.
         """
         data, untuned = self._sampled(), self.label([backbone])
         tuned = Encoded(features_of(data.source), features_of(data.target), backbone.parts)
         labelling = self._label([self._encoded(backbone, data, whole=False), tuned], data)
         before, now = untuned.witness, labelling.witness
         assert before and now
-        if untuned.coverage < ENOUGH_COVERAGE <= labelling.coverage:
-            now.confirmed.mul_(labelling.transfers[1])
-        else:
-            now.confirmed.lerp_(before.confirmed * (before.logits.argmax(1) == now.logits.argmax(1)), _UNTUNED_SHARE)
+        say = _USUAL_SAY + (_MOST_SAY - _USUAL_SAY) * ramp(labelling.transfers[1], *_SETTLED_TRANSFERS)
+        now.confirmed.lerp_(before.confirmed * (before.logits.argmax(1) == now.logits.argmax(1)), 1 - say)
         return labelling
 
     def summary(self, backbone: Backbone, labelling: Labelling) -> Summary | None:

@@ -13,6 +13,7 @@ from hf_fairda import FairDAError, FairEM, adapt, add_pseudo_labels, load_domain
 from hf_fairda.cli import main
 from hf_fairda.evaluation.judge import Basis, Judge
 from hf_fairda.evaluation.verdict import estimates_of
+from hf_fairda.fairem import Encoded
 from hf_fairda.features import store
 from hf_fairda.runtime.devices import Runtime
 from hf_fairda.training import committee
@@ -169,3 +170,21 @@ def test_fine_tuned_features_that_only_agree_with_themselves_earn_no_trust(backb
 
     tuned = Judge(judges.label_with_tuned(model.backbone, collapsed), Basis.FINE_TUNED)
     assert estimates_of(torch.eye(3)[wrong], tuned, CLASSES)["accuracy"]["low"] < 0.6
+
+
+@pytest.mark.parametrize(("noise", "least", "most"), [(0.01, 0.75, 0.95), (0.6, 0, 0.65)])
+def test_a_backbone_that_began_blind_is_trusted_only_once_its_clusters_lie_on_the_sources(
+    backbone, domains, street, monkeypatch, noise, least, most
+):
+    data = TrainingData.read([load_domain(domains[0])], load_domain(street), CLASSES)
+    judges = committee.Committee(data, [[name] for name in CLASSES], FairEM(), Runtime.best(False))
+    seeded, truth = torch.Generator().manual_seed(0), torch.arange(48) % 3
+    blind = Encoded(*(torch.randn(size, 8, generator=seeded) for size in (len(data.source_labels), 48)))
+    monkeypatch.setattr(judges, "_encoded", lambda *_, **__: blind)
+
+    def learnt(images):
+        classes = truth if len(images) == 48 else data.source_labels
+        return torch.eye(8)[classes] + noise * torch.randn(len(images), 8, generator=seeded)
+
+    labelling = judges.label_with_tuned(load_model(backbone("dinov2"), CLASSES).backbone, learnt)
+    assert least < Judge(labelling, Basis.FINE_TUNED).accuracy(labelling.posterior).value < most

@@ -94,6 +94,11 @@ class Repository:
         try:
             return Path(snapshot_download(self.hub_id, allow_patterns=patterns, token=self._token, tqdm_class=_LateBar))
         except LocalEntryNotFoundError as error:
+            if isinstance(refusal := error.__cause__, HfHubHTTPError):
+                raise FairDAError(
+                    f"'{self.hub_id}' is not a folder or in the cache, and the Hub answered with HTTP "
+                    f"{refusal.response.status_code} when asked for its files. Try again later, or pass a folder."
+                ) from error
             raise FairDAError(
                 f"'{self.hub_id}' is not a folder or in the cache, and the Hub cannot be reached. "
                 "Connect once to download it, or pass a folder."

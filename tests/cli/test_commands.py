@@ -198,6 +198,14 @@ def test_a_model_pushed_from_python_loads_by_id_and_then_offline(trainer_for, do
     assert len(rows(tmp_path / "predicted.csv")) == 17
 
 
+def test_a_hub_that_answers_with_an_error_is_not_called_unreachable(tmp_path):
+    with HubStandIn() as hub:
+        hub.failures["tester/broken"] = 404
+        command = [sys.executable, "-c", "from hf_fairda.models.repository import Repository as R; R('tester/broken')"]
+        output = subprocess.run(command, env=hub.environment(tmp_path), capture_output=True, text=True, check=False)
+    assert "answered with HTTP 404" in output.stderr.splitlines()[-1]
+
+
 def test_a_run_hashes_each_image_once(train, monkeypatch):
     hashed, digest = [], readability.xxh3_128_hexdigest
     monkeypatch.setattr(readability, "xxh3_128_hexdigest", lambda content: hashed.append(content) or digest(content))

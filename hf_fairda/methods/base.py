@@ -111,6 +111,9 @@ class Predictor(Protocol):
     def fresh_labelling(self) -> Labelling:
         """The same from the backbone as it is now. It encodes both domains."""
 
+    def restore_backbone(self) -> None:
+        """Give the backbone its weights from before training. Only `Method.finish` may, and must refit the head."""
+
     def last_target_batch(self) -> tuple[Tensor, Outputs]:
         """The target rows of the step just taken, and the updated model's outputs on the same views."""
 
@@ -182,6 +185,8 @@ class Method(_Configured):
     usual_backbone: ClassVar[str | None] = None
     #: Settings of earlier releases, which their recipes still hold.
     retired_settings: ClassVar[tuple[str, ...]] = ()
+    #: Those that only `finish` reads, so a resumed run may change them.
+    finishing_settings: ClassVar[tuple[str, ...]] = ()
 
     balanced_source: bool = False
 
@@ -245,6 +250,9 @@ class Method(_Configured):
 
     def after_step(self, step: int, predict: Predictor) -> None:
         """Update the state after each optimiser step; `step` counts the steps taken."""
+
+    def finish(self, predict: Predictor) -> None:
+        """Change the last model before it is delivered. No checkpoint holds the change, so a resumed run repeats it."""
 
     def target_groups(self) -> Tensor | None:
         """Group the target's rows, to draw every group equally often. It is read after `prepare` and `refresh`."""

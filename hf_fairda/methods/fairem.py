@@ -26,14 +26,18 @@ _SMOOTHING = 0.1
 # Shares of the run. Labels from features that have not yet learnt the source would be learnt for good.
 _TARGET_JOINS, _FULL_WEIGHT, _ALL_ROWS = 0.35, 0.55, 0.85
 _FIRST_SHARE = 0.3
+# Of the way from the untrained backbone's transfer to 1. Learning wrong labels raises the transfer too, but by less.
+_ENOUGH_PROGRESS = 0.63
 
 
 class FairEMMethod(Method, FairEMSettings):
     name: ClassVar[str] = "fairem"
     citation: ClassVar[str] = "FairEM, the default method of hf_fairda"
     retired_settings: ClassVar[tuple[str, ...]] = ("source_vote", "soft_labels", "consistency")
+    finishing_settings: ClassVar[tuple[str, ...]] = ("undo_doubtful",)
 
     balanced_source: bool = True
+    undo_doubtful: bool = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -82,6 +86,16 @@ class FairEMMethod(Method, FairEMSettings):
             labelling = predict.fresh_labelling()
             if self._take(labelling) or (self.pseudo_labels == UNUSED).all():
                 self._fit(predict.head, predict, labelling)
+
+    def finish(self, predict: Predictor) -> None:
+        """Deliver the frozen model where nothing shows that fine-tuning has paid. Teachers' labels are trusted."""
+        if self.task.frozen or self.task.teacher_labels is not None or not self.undo_doubtful:
+            return
+        untrained = predict.labelling()
+        before, now = untrained.transfers[0], predict.fresh_labelling().transfers[0]
+        if now - before < _ENOUGH_PROGRESS * (1 - before):
+            predict.restore_backbone()
+            self._fit(predict.head, predict, untrained)
 
     def _take(self, labelling: Labelling) -> bool:
         """Not where the target seems to lack most classes: steps would learn that all its images are of the few.

@@ -11,6 +11,7 @@ from hf_fairda.errors import counted, printable
 from hf_fairda.evaluation.results import Results
 from hf_fairda.reporting.wording import (
     backbone_choice,
+    backbone_state,
     baseline_note,
     checkpoint_choice,
     classes_by_accuracy,
@@ -51,6 +52,7 @@ def shared_values(results: Results) -> dict[str, Any]:
         "estimates_note": results["estimates"]["note"] if "estimates" in results else "",
         "baseline_note": baseline_note(results["run"]),
         "backbone_choice": backbone_choice(results["run"]),
+        "backbone_state": backbone_state(results["run"]),
         "oracle": is_oracle(results),
         "checkpoint": checkpoint_choice(results["run"]),
     }

@@ -35,6 +35,11 @@ from hf_fairda.training.setup import build_model, idle_settings, resolve_argumen
 _OPTIMISER_SETTINGS = ("optim", "learning_rate", "backbone_lr_scale", "weight_decay", "momentum", "nesterov")
 
 
+def as_json(values: dict[str, Any]) -> dict[str, Any]:
+    """As they will be read back from a file."""
+    return json.loads(json.dumps(values, default=str))
+
+
 class Adaptation:
     """It works on its own copy of the model. `start` hands that copy's backbone and head to the user's model.
 
@@ -61,11 +66,9 @@ class Adaptation:
         self.schedule = method.schedule(model.frozen)
         self.args, steps_per_epoch = resolve_arguments(args, self.schedule, len(data.source_labels))
         if self.args.max_steps and args.optim is None and self.args.optim != self.schedule.optim:
-            note = f"Your rate or momentum chose SGD. For the usual optimiser, add --optim {self.schedule.optim}."
-            self.findings = self.findings | {"notes": [*self.findings.get("notes", []), note]}
+            self._note(f"Your rate or momentum chose SGD. For the usual optimiser, add --optim {self.schedule.optim}.")
         if not self.args.max_steps and (idle := idle_settings(args, self.schedule)):
-            note = f"This run takes no steps, so it does not use {', '.join(idle)}. --max_steps adds some."
-            self.findings = self.findings | {"notes": [*self.findings.get("notes", []), note]}
+            self._note(f"This run takes no steps, so it does not use {', '.join(idle)}. --max_steps adds some.")
         self._offered = data
         if not self.args.max_steps:
             of_sources, borrowed = (
@@ -81,13 +84,16 @@ class Adaptation:
         self.task = self.module.task
         self.store = self._committee.store(model.backbone).for_copy(self._given.backbone)
         self.predictor = DomainPredictor(
-            self.module, given_head, self.store, data, self.labelling, self._fresh_labelling
+            self.module, given_head, self.store, data, self.labelling, self._fresh_labelling, self._pristine
         )
         self._judge: Judge | None = None
         self.started = False
         self.steps_taken = self.selected_step = 0
         self.log_history: list[dict[str, Any]] = []
         self._target, self._images = target, dict[int, tuple[Dataset, DomainImages]]()
+
+    def _note(self, note: str) -> None:
+        self.findings = self.findings | {"notes": [*self.findings.get("notes", []), note]}
 
     @property
     def classifier(self) -> ImageClassifier:
@@ -98,10 +104,11 @@ class Adaptation:
     def identity(self) -> dict[str, Any]:
         """What a run must share with a checkpoint to resume from it."""
         args, backbone, data = self.args, self._given.backbone, self._offered
+        finishing = self.method.finishing_settings
         identity = data.identity() | {
             "classes": self.class_names,
             "method": self.method.full_name,
-            "method_args": self.method.settings,
+            "method_args": {name: value for name, value in self.method.settings.items() if name not in finishing},
             "backbone": backbone.weights_digest(),
             "preprocessing": backbone.preprocessing.describe(),
             "freeze_backbone": self._given.frozen,
@@ -110,7 +117,7 @@ class Adaptation:
             checkpoints.PIXEL_RANGES: sorted({scale[1:3] for scale in (*data.source.scales, *data.target.scales)}),
         }
         identity |= {name: getattr(args, name) for name in _OPTIMISER_SETTINGS if self.task.steps}
-        return json.loads(json.dumps(identity, default=str))
+        return as_json(identity)
 
     def start(self, checkpoint: Path | None = None) -> None:
         """Let the method prepare, or load a checkpoint. For a method without steps, this is the whole fit."""
@@ -156,15 +163,25 @@ class Adaptation:
             committee = committee.about(committee.data.with_target(images))
         elif self._judge:
             return self._judge
-        if committee.data.judgement or self.module.trains_on_features or not self.started:
+        if committee.data.judgement or self.module.trains_on_features or not self.started or self.is_undone:
             return Judge(*self._judgement(committee), frozen=self.classifier.frozen)
         return Judge(
             committee.label_with_tuned(self._pristine, self.predictor.features_of), Basis.FINE_TUNED, frozen=False
         )
 
+    @property
+    def is_undone(self) -> bool:
+        """Whether the method has given the fine-tuned backbone up."""
+        return bool(self.steps_taken) and not self.task.frozen and self.predictor.backbone_is_pristine
+
     def finish(self) -> None:
-        """After the last step: calibrate the model's confidence, and have it remember its classes."""
+        """After the last step: let the method finish, calibrate the model, and have it remember its classes."""
         data, predictor, classifier = self.data, self.predictor, self.module.classifier
+        if self.args.checkpoint_selection == "last":
+            with torch.no_grad():
+                self.method.finish(predictor)
+        if self.is_undone:
+            self.selected_step = 0
         self._judge = judge = self.judge()
         classifier.head.sharpen(from_all(judge.calibration(predictor.logits("target")))[0])
         source, target = predictor.features("source"), predictor.features("target")

@@ -14,10 +14,15 @@ from hf_fairda.evaluation.results import Findings, RunDescription
 from hf_fairda.evaluation.review import picked_for_review, rows_to_review, usual_review_size
 from hf_fairda.evaluation.scores import without_rows
 from hf_fairda.fairem import centred, fit_probe
-from hf_fairda.training.adaptation import Adaptation
+from hf_fairda.training.adaptation import Adaptation, as_json
 from hf_fairda.training.memory import tempering
 
 _TEMPERED_ROWS = 4096
+_UNDONE = (
+    "Fine-tuning was undone: it did too little to line the target's clusters up with the source's classes, and such "
+    "runs are often less accurate than a frozen one. The model has the backbone that it started with. To keep the "
+    "fine-tuned one, resume with --method_args undo_doubtful=false."
+)
 
 
 def gather_evidence(adaptation: Adaptation, evaluation: Dataset | None) -> Evidence:
@@ -32,6 +37,7 @@ def gather_evidence(adaptation: Adaptation, evaluation: Dataset | None) -> Evide
     size = usual_review_size(len(adaptation.class_names)) if args.review_size is None else args.review_size
     review = rows_to_review(judge.labelling, size)
     findings: Findings = {"unreadable": {}, "duplicates": [], "notes": [], **adaptation.findings}
+    findings["notes"] = findings["notes"] + [_UNDONE] * adaptation.is_undone
     scored = _without_picked(scored or target, adaptation, review, findings)
     present = np.inf if scored.labels is None else len(np.unique(scored.labels[scored.labels >= 0]))
 
@@ -89,7 +95,7 @@ def _description(adaptation: Adaptation) -> RunDescription:
     method, classifier, data, started = adaptation.method, adaptation.classifier, adaptation.data, adaptation.started
     run: RunDescription = {
         "method": method.full_name if started else "none",
-        "method_args": adaptation.identity["method_args"] if started else {},
+        "method_args": as_json(method.settings) if started else {},
         "citations": [part.citation for part in (method, method.vill) if started and part and part.citation],
         "backbone": classifier.name,
         "base_model": classifier.hub_id,

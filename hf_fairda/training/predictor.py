@@ -10,6 +10,7 @@ from hf_fairda.features.encoder import logits_from
 from hf_fairda.features.rows import DomainImages
 from hf_fairda.features.store import FeatureStore
 from hf_fairda.methods.base import Domain
+from hf_fairda.models.backbones import Backbone
 from hf_fairda.models.heads import Head, Outputs
 from hf_fairda.runtime.processes import copy_buffers_from_first, gather
 from hf_fairda.training.data import TrainingData
@@ -25,23 +26,29 @@ class DomainPredictor:
         data: TrainingData,
         labelling: Callable[[], Labelling],
         fresh_labelling: Callable[[], Labelling],
+        pristine: Backbone,
     ) -> None:
-        self.model, self.store, self.data = model, store, data
+        self.model, self.store, self.data, self._pristine = model, store, data, pristine
         self.labelling, self.fresh_labelling = labelling, fresh_labelling
         #: The one that the model came with, until training starts.
         self.head = head
         #: The batches of the optimiser step in progress.
         self.batches: list[dict[str, Tensor]] = []
-        self._backbone_is_pristine = True
+        self.backbone_is_pristine = True
         self._fresh: dict[tuple[str, ...], Tensor] = {}
 
     def model_changed(self, backbone_too: bool = True) -> None:
         self.head = self.model.head
-        self._backbone_is_pristine &= self.model.backbone is None or not backbone_too
+        self.backbone_is_pristine &= self.model.backbone is None or not backbone_too
+        self._fresh.clear()
+
+    def restore_backbone(self) -> None:
+        self.model.classifier.backbone.load_state_dict(self._pristine.state_dict())
+        self.backbone_is_pristine = True
         self._fresh.clear()
 
     def backbone_features(self, domain: Domain) -> Tensor:
-        if not self._backbone_is_pristine:
+        if not self.backbone_is_pristine:
             return self.features(domain)
         return self.data.source_features(self.store) if domain == "source" else self.store.cached(self.data.target)
 
@@ -53,7 +60,7 @@ class DomainPredictor:
     def features_of(self, images: DomainImages) -> Tensor:
         """What the head reads: [N, D], with any visual prompts."""
         prompts = self.head.visual_prompts()
-        if self._backbone_is_pristine and prompts is None:
+        if self.backbone_is_pristine and prompts is None:
             return self.store.cached(images)
         if (keys := tuple(images.pixel_keys())) not in self._fresh:
             if self.model.backbone is not None:

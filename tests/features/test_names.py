@@ -31,7 +31,11 @@ def test_a_timm_clips_sentences_give_what_pdas_prompts_do(backbone):
     torch.testing.assert_close(logits.log_softmax(1), expected, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("options", [{}, {"image_size": 48}, {"freeze_backbone": False, "max_steps": 2}], ids=str)
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"image_size": 48}, {"freeze_backbone": False, "max_steps": 2, "method_args": "undo_doubtful=false"}],
+    ids=str,
+)
 def test_siglip_exports_as_a_stock_timm_model(adapt_tiny, tmp_path, options):
     run = adapt_tiny(family="siglip", **options)
     table, classify = run.predict(), transformers.pipeline("image-classification", model=str(tmp_path / "out/model"))

@@ -6,11 +6,13 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from tiny import same_state
 
 from hf_fairda import load_model
 from hf_fairda.data.gentle import apply_looks, draw_looks, draw_warps
 from hf_fairda.data.paint import apply_paints, draw_paints, lacks_colour
 from hf_fairda.fairem import UNUSED, Labelling, Witness, surest_labels
+from hf_fairda.training.committee import Committee
 from hf_fairda.training.optimization import usual_backbone_scale
 
 
@@ -79,6 +81,57 @@ def test_the_first_labels_stand_in_where_training_has_lost_the_targets_classes(t
     trainer.adaptation.predictor.labelling, trainer.adaptation.predictor.fresh_labelling = lambda: first, lambda: lost
     trainer.train()
     assert trainer.method.pseudo_labels.equal(first.hard_labels())
+
+
+@pytest.fixture
+def transfers(monkeypatch):
+    """Set the transfer that the backbone has before training, and that which it has from then on."""
+    label, label_by = Committee.label, Committee.label_by
+
+    def set_to(before, now):
+        monkeypatch.setattr(Committee, "label", lambda *given: label(*given)._replace(transfers=[before]))
+        monkeypatch.setattr(Committee, "label_by", lambda *given: label_by(*given)._replace(transfers=[now]))
+
+    return set_to
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "options", "is_undone"),
+    [
+        (0.4, 0.7, {}, True),
+        (0.4, 0.85, {}, False),
+        (0.85, 0.92, {}, True),
+        (0.85, 0.97, {}, False),
+        (0.4, 0.7, {"method_args": "undo_doubtful=false"}, False),
+        (0.4, 0.7, {"checkpoint_selection": "ensv"}, False),
+    ],
+)
+def test_fine_tuning_that_shows_too_little_gain_gives_the_frozen_runs_model(
+    adapt_tiny, transfers, tmp_path, before, now, options, is_undone
+):
+    transfers(before, now)
+    frozen = adapt_tiny(output_dir=tmp_path / "frozen")
+    tuned = adapt_tiny(freeze_backbone=False, max_steps=4, **options)
+    assert (
+        same_state(tuned.model, frozen.model)
+        == same_state(load_model(tmp_path / "out/model"), load_model(tmp_path / "frozen/model"))
+        == is_undone
+    )
+    assert ("was undone" in str(tuned)) == (tuned.results["run"]["selected_step"] == 0) == is_undone
+    assert (", frozen |" in (tmp_path / "out/model/README.md").read_text(encoding="utf-8")) == is_undone
+    assert (tuned.results["estimates"]["accuracy"] == frozen.results["estimates"]["accuracy"]) == is_undone
+    assert not any("--freeze_backbone false" in reason for reason in tuned.results["estimates"]["reasons"])
+
+
+def test_undone_fine_tuning_comes_back_from_its_checkpoint(adapt_tiny, transfers, tmp_path):
+    transfers(0.4, 0.7)
+    options = {"freeze_backbone": False, "max_steps": 4}
+    kept = adapt_tiny(output_dir=tmp_path / "kept", method_args="undo_doubtful=false", **options)
+    undone = adapt_tiny(**options)
+    assert same_state(adapt_tiny(resume_from_checkpoint=True, **options).model, undone.model)
+    resumed = adapt_tiny(resume_from_checkpoint=True, method_args="undo_doubtful=false", **options)
+    assert same_state(resumed.model, kept.model) and not same_state(undone.model, kept.model)
+    assert resumed.results["run"]["method_args"]["undo_doubtful"] is False
 
 
 def test_each_class_keeps_its_share_and_the_users_labels_stand():

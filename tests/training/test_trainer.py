@@ -269,7 +269,7 @@ def test_an_unreadable_image_is_named_before_training(trainer_for, tmp_path):
 
 
 def test_frozen_batch_norm_keeps_its_statistics_while_the_weights_learn(trainer_for):
-    trainer = trainer_for("fairem", frozen=False, freeze_batch_norm=True)
+    trainer = trainer_for("fairem", frozen=False, freeze_batch_norm=True, method_args="undo_doubtful=false")
     before = trainer_for().classifier.backbone.network
     trainer.train()
     after = trainer.classifier.backbone.network

@@ -76,7 +76,7 @@ def test_the_target_waits_for_the_source_and_then_joins_by_its_surest_rows(train
 
 def test_the_first_labels_stand_in_where_training_has_lost_the_targets_classes(trainer_for):
     trainer = trainer_for("fairem", frozen=False, max_steps=24)
-    first = Labelling.given(torch.arange(trainer.task.target_size) % 3, 3)
+    first = Labelling.given(torch.arange(trainer.task.target_size) % 3, 3)._replace(transfers=[0.5])
     lost = first._replace(posterior=first.posterior.roll(1, 1), coverage=0.0)
     trainer.adaptation.predictor.labelling, trainer.adaptation.predictor.fresh_labelling = lambda: first, lambda: lost
     trainer.train()

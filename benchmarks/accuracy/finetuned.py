@@ -21,6 +21,7 @@ from benchmarks.accuracy.tasks import (
     title,
 )
 from benchmarks.harness import in_parallel, print_table
+from hf_fairda.reporting.wording import is_undone
 from hf_fairda.runs.adapt import Run
 
 GROUPS = {"suite": SUITE, "others": [*HARD, OFFICE[1], *PACS], "large": [("digits/mnist.zip", "digits/mnist_m.zip")]}
@@ -30,7 +31,7 @@ def judged(run: Run) -> str:
     """The verdict and estimate that the run gave without the target's labels, and then its real accuracy."""
     results, estimates = run.results, run.results["estimates"]
     remarks = "; fine-tune" * any("--freeze_backbone false" in reason for reason in estimates["reasons"])
-    remarks += "; undone" * (results["run"]["selected_step"] < results["run"]["steps"])
+    remarks += "; undone" * is_undone(results["run"])
     return f"{estimates['verdict']}, {estimates['accuracy']['value']:.0%} ({results['accuracy']:.0%}){remarks}"
 
 

@@ -110,17 +110,17 @@ def is_oracle(results: Results) -> bool:
     return (results.get("run") or {}).get("checkpoint_selection") == "oracle"
 
 
-def _is_undone(run: RunDescription) -> bool:
+def is_undone(run: RunDescription) -> bool:
     return bool(run.get("steps")) and run.get("selected_step") == 0
 
 
 def backbone_state(run: RunDescription) -> str:
-    return "frozen" if run["freeze_backbone"] or _is_undone(run) else "fine-tuned"
+    return "frozen" if run["freeze_backbone"] or is_undone(run) else "fine-tuned"
 
 
 def checkpoint_choice(run: RunDescription) -> str:
     """How the checkpoint was chosen, to follow "Checkpoint:"."""
-    if _is_undone(run):
+    if is_undone(run):
         return "none, since fine-tuning was undone; target labels played no part in that"
     step = f"step {run['selected_step']} of {run['steps']}, " if run.get("steps") and "selected_step" in run else ""
     return step + _CHECKPOINT_CHOICES[run.get("checkpoint_selection", "last")]

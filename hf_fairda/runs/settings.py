@@ -1,6 +1,5 @@
 """From a recipe and flags to a run's options, and back to `run.yaml`."""
 
-import json
 import os
 from dataclasses import fields
 from typing import Any
@@ -12,7 +11,7 @@ from hf_fairda.config.values import convert, parse_pairs
 from hf_fairda.errors import FairDAError
 from hf_fairda.methods import METHODS, base_name, build_method, imports_code, method_spec
 from hf_fairda.methods.base import Method
-from hf_fairda.runtime.files import FORMAT_VERSION
+from hf_fairda.runtime.files import FORMAT_VERSION, as_json
 
 _RESOLVED = (
     *("max_steps", "per_device_train_batch_size", "gradient_accumulation_steps", "learning_rate", "backbone_lr_scale"),
@@ -86,7 +85,7 @@ def run_recipe(options: dict[str, Any], run: RunArguments, resolved: FairDAArgum
         for name, value in options.items()
         if name not in settings and name not in _OF_THIS_LAUNCH and not name.startswith("hub_")
     }
-    return json.loads(json.dumps({"format_version": FORMAT_VERSION} | settings, default=str))
+    return as_json({"format_version": FORMAT_VERSION} | settings)
 
 
 def _anchored(spec: Any) -> Any:

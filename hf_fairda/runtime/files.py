@@ -84,6 +84,11 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, xxh3_128).hexdigest()  # type: ignore[arg-type]
 
 
+def as_json(values: dict[str, Any]) -> dict[str, Any]:
+    """As they will be read back from a file."""
+    return json.loads(json.dumps(values, default=str))
+
+
 def read_record(path: Path) -> dict[str, Any]:
     """A JSON object, or an empty one where the file is missing or holds something else."""
     with suppress(OSError, ValueError, RecursionError):

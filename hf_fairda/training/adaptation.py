@@ -1,7 +1,6 @@
 """One model, one method and one pair of domains: all of a run but its gradient steps, which are the trainer's."""
 
 import copy
-import json
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -23,6 +22,7 @@ from hf_fairda.features.encoder import logits_from
 from hf_fairda.features.rows import DomainImages
 from hf_fairda.methods.base import Method
 from hf_fairda.models.classifier import ImageClassifier
+from hf_fairda.runtime.files import as_json
 from hf_fairda.runtime.processes import copy_buffers_from_first, from_all
 from hf_fairda.training import checkpoints
 from hf_fairda.training.committee import Committee
@@ -33,11 +33,6 @@ from hf_fairda.training.setup import build_model, idle_settings, resolve_argumen
 
 # A checkpoint's optimiser brings these back, so a resumed run could not change them.
 _OPTIMISER_SETTINGS = ("optim", "learning_rate", "backbone_lr_scale", "weight_decay", "momentum", "nesterov")
-
-
-def as_json(values: dict[str, Any]) -> dict[str, Any]:
-    """As they will be read back from a file."""
-    return json.loads(json.dumps(values, default=str))
 
 
 class Adaptation:

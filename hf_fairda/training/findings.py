@@ -14,7 +14,8 @@ from hf_fairda.evaluation.results import Findings, RunDescription
 from hf_fairda.evaluation.review import picked_for_review, rows_to_review, usual_review_size
 from hf_fairda.evaluation.scores import without_rows
 from hf_fairda.fairem import centred, fit_probe
-from hf_fairda.training.adaptation import Adaptation, as_json
+from hf_fairda.runtime.files import as_json
+from hf_fairda.training.adaptation import Adaptation
 from hf_fairda.training.memory import tempering
 
 _TEMPERED_ROWS = 4096

@@ -15,6 +15,7 @@ from hf_fairda.evaluation.prediction_file import spreadsheet_text
 from hf_fairda.evaluation.results import Results, metric_title
 from hf_fairda.evaluation.sweep import Cell, Finished, Summary, distinct, score_of
 from hf_fairda.reporting.rendering import markdown_text
+from hf_fairda.reporting.wording import is_undone
 from hf_fairda.runtime.files import write_text
 
 _MISSING = "n/a"
@@ -43,7 +44,7 @@ def write_tables(output_dir: Path, cells: list[Cell], finished: Finished, metric
     )
     write_text(output_dir / "tables.csv", _csv([row for t in tables for row in ([t.title], t.header, *t.rows, [note])]))
     runs = [
-        [cell.method, cell.task, cell.ratio, cell.seed, _backbone(results), *(score_of(results, m) for m in metrics)]
+        [cell.method, cell.task, cell.ratio, cell.seed, _backbone([results]), *(score_of(results, m) for m in metrics)]
         for cell, results in finished
     ]
     write_text(output_dir / "runs.csv", _csv([["method", "task", "ratio", "seed", "backbone", *metrics], *runs]))
@@ -53,14 +54,15 @@ def write_tables(output_dir: Path, cells: list[Cell], finished: Finished, metric
 def _tables(cells: list[Cell], finished: Finished, metrics: Sequence[str]) -> Iterator[Table]:
     summary = Summary(finished)
     methods = distinct(cell.method for cell in cells)
-    backbones = {cell.method: _backbone(results) for cell, results in finished}
     seeds = len({cell.seed for cell in cells})
 
     def table(title: str, data: str, columns: dict[str, tuple[float, list[str], str]]) -> Table:
+        shown = {(ratio, task) for ratio, tasks, _ in columns.values() for task in tasks}
+        runs = [(cell.method, results) for cell, results in finished if (cell.ratio, cell.task) in shown]
         rows = [
             [
                 method,
-                backbones.get(method, ""),
+                _backbone([results for of, results in runs if of == method]),
                 *(_spread(summary.over_seeds(method, *of), seeds) for of in columns.values()),
             ]
             for method in methods
@@ -83,11 +85,17 @@ def _tables(cells: list[Cell], finished: Finished, metrics: Sequence[str]) -> It
                 yield table(f"{setting}: {metric_title(metric)}", data, by_task)
 
 
-def _backbone(results: Results) -> str:
-    run = results["run"]
+def _backbone(runs: Sequence[Results]) -> str:
+    """That of some runs of one method."""
+    if not runs:
+        return ""
+    run, undone = runs[0]["run"], sum(is_undone(results["run"]) for results in runs)
     taught = f", taught by {' + '.join(run['teacher'])}" if run["teacher"] else ""
     backbone = "auto" if "auto" in run and "auto" not in run["teacher"] else run["backbone"]
-    return f"{backbone}, {'frozen' if run['freeze_backbone'] else 'fine-tuned'}{taught}"
+    state = "frozen" if run["freeze_backbone"] else "fine-tuned"
+    if undone:
+        state += ", then undone" + (f" in {undone} of {len(runs)} runs" if undone < len(runs) else "")
+    return f"{backbone}, {state}{taught}"
 
 
 def _spread(scores: np.ndarray, seeds: int) -> str:

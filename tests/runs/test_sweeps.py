@@ -77,6 +77,21 @@ def test_published_figures_are_marked_and_only_stand_beside_their_own_setting(tm
         assert ("| centroida | ResNet-50, fine-tuned (published: centroIDA) | 62.9 |" in table) == published
 
 
+def test_undone_fine_tuning_is_counted_in_the_tables_that_show_it(tmp_path):
+    run = {"backbone": "mine", "freeze_backbone": False, "teacher": [], "checkpoint_selection": "last", "steps": 9}
+    selected = {(1.0, 0): 9, (1.0, 1): 9, (0.5, 0): 0, (0.5, 1): 9}
+    cells = [Cell("data", "a→b", "fairem", ratio, seed, {}, tmp_path) for ratio, seed in selected]
+    finished = [(c, {"accuracy": 0.5, "run": run | {"selected_step": selected[c.ratio, c.seed]}}) for c in cells]
+    lines = write_tables(tmp_path, cells, finished, ["accuracy"]).splitlines()
+    assert [line.split(" | ")[1] for line in lines if line.startswith("| fairem")] == [
+        "mine, fine-tuned, then undone in 1 of 4 runs",
+        "mine, fine-tuned",
+        "mine, fine-tuned, then undone in 1 of 2 runs",
+    ]
+    runs = csv.DictReader((tmp_path / "runs.csv").read_text("utf-8").splitlines())
+    assert [row["backbone"].endswith("undone") for row in runs] == [False, False, True, False]
+
+
 def test_workers_take_turns_over_the_visible_gpus(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,5")
     assert [worker_place(index, 3, gpus=2)[0] for index in range(3)] == ["2", "5", "2"]

@@ -1,6 +1,6 @@
 """FairEM frozen and with `--freeze_backbone false`, on the field suite and on seven other tasks."""
 
-from itertools import product
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from benchmarks.accuracy.tasks import (
     OFFICE,
     PACS,
     SUITE,
+    Case,
     Task,
     cell,
     data_parser,
@@ -35,11 +36,23 @@ def judged(run: Run) -> str:
     return f"{estimates['verdict']}, {estimates['accuracy']['value']:.0%} ({results['accuracy']:.0%}){remarks}"
 
 
-def scores(root: Path, task: Task, frozen: bool, chosen: list[int], options: dict[str, Any]) -> tuple[np.ndarray, str]:
-    """Over the `chosen` halves of the target."""
+def three_runs(case: Case, options: dict[str, Any]) -> tuple[Run, Run, Run]:
+    """Frozen, fine-tuned, and that fine-tuning with nothing undone."""
+    frozen = run_on(case, **options)
+    with tempfile.TemporaryDirectory() as folder:
+        options = options | {"freeze_backbone": False, "output_dir": folder}
+        tuned = kept = run_on(case, **options)
+        if is_undone(tuned.results["run"]):
+            kept = run_on(case, resume_from_checkpoint=True, method_args={"undo_doubtful": False}, **options)
+    return frozen, tuned, kept
+
+
+def scores(root: Path, task: Task, chosen: list[int], options: dict[str, Any]) -> tuple[np.ndarray, list[str]]:
+    """Those of the three runs over the `chosen` halves of the target, and the first two's verdicts."""
     cases = [case for half, case in enumerate(halves(root, task), 1) if half in chosen]
-    runs = [run_on(case, freeze_backbone=frozen, save_strategy="no", **options) for case in cases]
-    return mean_and_worst(recalls(runs).values()), " and ".join(map(judged, runs))
+    runs = list(zip(*(three_runs(case, options) for case in cases), strict=True))
+    verdicts = [" and ".join(map(judged, alike)) for alike in runs[:2]]
+    return np.array([mean_and_worst(recalls(alike).values()) for alike in runs]), verdicts
 
 
 def main() -> None:
@@ -52,18 +65,17 @@ def main() -> None:
     parser.add_argument("--workers", type=int, default=1)
     options = vars(parser.parse_args())
     root, groups, chosen, workers = (options.pop(name) for name in ("data", "only", "halves", "workers"))
-    jobs = list(product((False, True), [task for group in groups for task in GROUPS[group]]))
-    results = in_parallel(scores, [(root, task, frozen, chosen, options) for frozen, task in jobs], workers)
-    found = dict(zip(jobs, results, strict=True))
+    tasks = [task for group in groups for task in GROUPS[group]]
+    results = in_parallel(scores, [(root, task, chosen, options) for task in tasks], workers)
+    found = dict(zip(tasks, results, strict=True))
 
     def cells(some: list[Task]) -> list[str]:
-        return [cell([found[frozen, task][0] for task in some]) for frozen in (True, False)]
+        return [cell(column) for column in np.stack([found[task][0] for task in some], axis=1)]
 
-    header = ["Per-class mean / worst fifth", "Frozen", "Fine-tuned", "Frozen verdict", "Fine-tuned verdict"]
+    header = ["Per-class mean / worst fifth", "Frozen", "Fine-tuned", "Never undone", "Frozen verdict", "Tuned verdict"]
     for group in groups:
-        tasks = GROUPS[group]
-        rows = [[title(task), *cells([task]), found[True, task][1], found[False, task][1]] for task in tasks]
-        print_table(header, [*rows, [f"Mean of {group}", *cells(tasks), "", ""]])
+        rows = [[title(task), *cells([task]), *found[task][1]] for task in GROUPS[group]]
+        print_table(header, [*rows, [f"Mean of {group}", *cells(GROUPS[group]), "", ""]])
 
 
 if __name__ == "__main__":
